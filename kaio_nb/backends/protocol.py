@@ -1,0 +1,159 @@
+"""What the runtime asks of a backend: allocate, copy, load, launch and time.
+
+The runtime has checked the arguments and the limits, never launches an empty grid, and holds the
+backend's lock during every call.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kaio_nb import ir
+from kaio_nb.codegen.status import Site
+from kaio_nb.errors import Dim3
+from kaio_nb.passes.target import Target
+
+Bytes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """CUDA's limits by default, so that a lesson that runs with no GPU also runs on one."""
+
+    threads: int = 1024
+    block: Dim3 = (1024, 1024, 64)
+    grid: Dim3 = (2**31 - 1, 65535, 65535)
+    static_shared_bytes: int = 48 * 1024
+    shared_bytes: int = 227 * 1024
+
+
+class Memory:
+    """Bytes on a device. They live as long as `owner`, which also keeps a foreign array alive."""
+
+    __slots__ = ("__weakref__", "address", "nbytes", "owner")
+
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.owner = owner
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """An array's base. Arrays in one alias group point into the same `Memory` object."""
+
+    memory: Memory
+    offset: int
+
+
+@dataclass(slots=True)
+class Launch:
+    """`values` follows `ir.Function.layout`. Numbers fit their types exactly."""
+
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    values: Sequence[Pointer | ir.Number]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A fault or a print, as `kaio_nb.codegen.status` describes it, with `values` decoded."""
+
+    site: Site
+    block: int
+    phase: int
+    thread: int
+    values: tuple[ir.Number, ...]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a launch reported. One thread's `prints` are in program order; threads may be mixed."""
+
+    function: ir.Function
+    launch: Launch
+    fault: Record | None = None
+    prints: Sequence[Record] = ()
+    prints_dropped: int = 0
+
+
+class Program(ABC):
+    """A kernel that is loaded on a device, until this object is collected."""
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> Outcome | None:
+        """Run it, or queue it and return None. A kernel that prints is never left queued.
+
+        On KeyboardInterrupt, here or in `Backend.wait`, the kernel has stopped before the
+        exception leaves, and the backend is ready for the next launch.
+        """
+
+
+class Backend(ABC):
+    """One device. Making one raises BackendUnavailable, saying why, where it cannot work."""
+
+    name: str  # as the user asks for it, such as "cuda" or "cuda:1"
+    device: str  # a description for people
+    target: Target
+    limits = Limits()
+    is_gpu = False  # real GPU hardware, which `auto` prefers
+    on_host = False  # it runs on numpy's memory in place
+    optimises = True  # False gets the IR as the front end made it, with library calls expanded
+    dlpack_device: tuple[int, int] | None = None
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+
+    def refusal(self, function: ir.Function) -> str | None:
+        """Why this device cannot run the front end's `function`, if it cannot."""
+        return None
+
+    @abstractmethod
+    def load(self, function: ir.Function) -> Program:
+        """Compile a kernel whose `block` is set."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """At least 16-byte aligned, and 0 bytes is allowed. Raises MemoryError when full."""
+
+    @abstractmethod
+    def upload(self, memory: Memory, offset: int, data: Bytes) -> None:
+        """Copies are ordered after queued launches. This one has read `data` when it returns."""
+
+    @abstractmethod
+    def download(self, memory: Memory, offset: int, out: Bytes) -> None: ...
+
+    @abstractmethod
+    def copy(
+        self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int
+    ) -> None: ...
+
+    def wait(self) -> Outcome | None:
+        """Let queued launches finish, and give the outcome of the first that faulted."""
+        return None
+
+    def has_fault(self) -> bool:
+        """Whether a queued launch is already known to have faulted. Cheap, and never blocks."""
+        return False
+
+    def follow(self, stream: int) -> None:
+        """Order later launches after the work now queued on another library's stream."""
+        return None
+
+    def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:
+        """The seconds that each of `repeats` launches takes on the device."""
+        seconds = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            program.launch(launch)
+            self.wait()
+            seconds.append(time.perf_counter() - start)
+        return seconds

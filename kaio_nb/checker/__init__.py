@@ -1,0 +1,1 @@
+"""Findings and counts, from the simulator's trace."""

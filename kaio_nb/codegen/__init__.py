@@ -1,0 +1,1 @@
+"""Code generators: IR in, text out, with no device."""

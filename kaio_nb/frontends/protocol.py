@@ -1,0 +1,160 @@
+"""What a front end gives the runtime: parsed kernels, which lower to IR for given types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from kaio_nb import ir
+from kaio_nb.errors import Dim3
+from kaio_nb.source import Source, Span
+
+NO_DEFAULT = object()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter as declared. What the source leaves open is None, or the kind "any".
+
+    "int" and "float" are plain numbers. A `flat` array is seen as one C-contiguous axis, whatever
+    its rank, and a `dense` one keeps its rank but must be C-contiguous: the runtime copies other
+    layouts in and out.
+    """
+
+    name: str
+    span: Span
+    kind: Literal["any", "array", "scalar", "int", "float", "const"] = "any"
+    dtype: ir.Scalar | None = None
+    ndim: int | None = None
+    flat: bool = False
+    dense: bool = False
+    default: object = NO_DEFAULT
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """`unit_axis` is the axis whose stride is 1, if any. See `ir.Buffer` for `group` and `wide`."""
+
+    dtype: ir.Scalar
+    ndim: int
+    unit_axis: int | None
+    group: int
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    """A `plain` number is i64 or f64 here, and the front end decides how wide it is passed."""
+
+    dtype: ir.Scalar
+    plain: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class ConstValue:
+    """The argument of a compile-time parameter. 1, 1.0 and True differ, as do 0.0 and -0.0."""
+
+    value: object
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ConstValue):
+            return False
+        return self.value is other.value or (
+            self.value == other.value and repr(self) == repr(other)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+ArgumentType = ArrayType | ScalarType | ConstValue
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    """One argument type for each parameter, and what the kernel may ask about its target."""
+
+    arguments: tuple[ArgumentType, ...]
+    warp_size: int = 32
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`function` has a parameter for each argument that is not a `ConstValue`, in order.
+
+    `constants` are the outside numbers, tuples and dtypes that it used. `is_current` is called at
+    each launch, and says whether they and its helpers are still what they were.
+    """
+
+    function: ir.Function
+    constants: Mapping[str, object] = field(default_factory=dict)
+    is_current: Callable[[], bool] = lambda: True
+
+
+class Definition(Protocol):
+    """One parsed function."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def span(self) -> Span:
+        """Where its name stands."""
+
+    @property
+    def block(self) -> Dim3 | None:
+        """The block shape that the source asks for, if any."""
+
+    def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
+        """`constants` here and in `lower` come before the names in the module's scope."""
+
+    def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
+        """Raises CompileError for anything wrong with the source."""
+
+
+@dataclass(frozen=True)
+class Module:
+    """A parsed cell or file.
+
+    `helpers` are the objects to put in the notebook so that later cells can call them. `host` is
+    the top-level Python that is no kernel or helper, with the other lines blanked. `notes` tell
+    the user what was skipped.
+    """
+
+    language: str
+    source: Source
+    kernels: Mapping[str, Definition]
+    helpers: Mapping[str, object] = field(default_factory=dict)
+    host: str = ""
+    notes: tuple[str, ...] = ()
+
+
+class FrontEnd(Protocol):
+    """The package of one language."""
+
+    def parse(
+        self,
+        source: Source,
+        scope: Mapping[str, object],
+        entry: str | None,
+        constants: Mapping[str, object],
+    ) -> Module:
+        """`scope` is the live namespace of the notebook or module: keep it, and do not copy it.
+
+        An `entry` that the source can provide is among the module's kernels, under that name.
+        """
+
+
+def array_param(name: str, type: ArrayType, span: Span) -> ir.ArrayParam:
+    """The IR parameter that the runtime knows how to fill."""
+    buffer = ir.Buffer(name, "global", type.dtype, group=type.group, wide=type.wide, span=span)
+    axes = range(type.ndim)
+    shape = tuple(
+        ir.Temp(ir.I64, f"{name}_len" if type.ndim == 1 else f"{name}_shape{a}") for a in axes
+    )
+    strides = tuple(
+        ir.const(ir.I64, 1) if axis == type.unit_axis else ir.Temp(ir.I64, f"{name}_stride{axis}")
+        for axis in axes
+    )
+    return ir.ArrayParam(name, buffer, shape, strides)

@@ -1,0 +1,101 @@
+"""Appends statements to a body, for front ends and passes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kaio_nb.ir.nodes import (
+    Atomic,
+    Body,
+    Break,
+    Continue,
+    If,
+    Load,
+    Op,
+    Read,
+    Return,
+    Statement,
+    Store,
+    Together,
+    Write,
+)
+from kaio_nb.ir.operations import OPERATIONS
+from kaio_nb.ir.types import Scalar
+from kaio_nb.ir.values import Access, Const, Number, Operand, Slot, Temp, const
+from kaio_nb.source import NOWHERE, Span
+
+
+class Builder:
+    """New statements take the current `span`. Those that follow an exit are dropped."""
+
+    def __init__(self, span: Span = NOWHERE) -> None:
+        self.span = span
+        self._open: list[Statement] = []
+
+    @property
+    def exited(self) -> bool:
+        return bool(self._open) and isinstance(self._open[-1], (Break, Continue, Return))
+
+    def body(self) -> Body:
+        return tuple(self._open)
+
+    def emit(self, statement: Statement) -> None:
+        if not self.exited:
+            self._open.append(statement)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        """Collect statements in a list of their own, to become the body of another."""
+        outer, self._open = self._open, []
+        try:
+            yield self._open
+        finally:
+            self._open = outer
+
+    @contextmanager
+    def when(self, condition: Operand) -> Iterator[None]:
+        span = self.span
+        with self.nested() as then:
+            yield
+        self.emit(If(condition, tuple(then), (), span))
+
+    def op(self, name: str, *args: Operand | Number, type: Scalar | None = None) -> Temp:
+        """A pure, warp or block operation. A Python number takes the type of the last operand."""
+        typed = [arg for arg in args if isinstance(arg, (Temp, Const))]
+        values = tuple(
+            a if isinstance(a, (Temp, Const)) else const(typed[-1].type, a) for a in args
+        )
+        operation = OPERATIONS[name]
+        dest = Temp(type or operation.result_type([value.type for value in values]))
+        node = Op if operation.effect == "pure" else Together
+        self.emit(node(dest, name, values, self.span))
+        return dest
+
+    def cast(self, value: Operand, type: Scalar) -> Operand:
+        if value.type is type:
+            return value
+        if isinstance(value, Const):
+            return const(type, value.value)
+        return self.op("cast", value, type=type)
+
+    def read(self, slot: Slot) -> Temp:
+        dest = Temp(slot.type, slot.name)
+        self.emit(Read(dest, slot, self.span))
+        return dest
+
+    def write(self, slot: Slot, value: Operand) -> None:
+        self.emit(Write(slot, value, self.span))
+
+    def load(self, access: Access, volatile: bool = False) -> Temp:
+        dest = Temp(access.type)
+        self.emit(Load(dest, access, self.span, volatile))
+        return dest
+
+    def store(self, access: Access, value: Operand, volatile: bool = False) -> None:
+        self.emit(Store(access, value, self.span, volatile))
+
+    def atomic(self, name: str, access: Access, *args: Operand) -> Temp:
+        dest = Temp(access.type)
+        self.emit(Atomic(dest, name, access, args, self.span))
+        return dest

@@ -1,0 +1,283 @@
+"""Statements and kernels. Control flow is structured, and statements run in the order written.
+
+Lanes of a warp that part at an `If`, or leave a `Block` or a loop early, meet again at its end.
+That decides which lanes take part in a warp operation.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kaio_nb.errors import Dim3
+from kaio_nb.ir.values import Access, Buffer, Operand, Slot, Temp
+from kaio_nb.source import Source, Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Label:
+    """The identity of a `Block` or a loop, for the exits that name it."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Op:
+    """A pure operation from the table."""
+
+    dest: Temp
+    name: str
+    args: tuple[Operand, ...]
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Read:
+    dest: Temp
+    slot: Slot
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Write:
+    slot: Slot
+    value: Operand
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load:
+    """A `volatile` load is made anew each time, and a loop may wait on it."""
+
+    dest: Temp
+    access: Access
+    span: Span
+    volatile: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Store:
+    access: Access
+    value: Operand
+    span: Span
+    volatile: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Atomic:
+    """An atomic operation from the table, on global or shared memory. A loop may wait on it."""
+
+    dest: Temp
+    name: str
+    access: Access
+    args: tuple[Operand, ...]
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Together:
+    """A warp or block operation from the table, among the threads that reach it.
+
+    `members` is the lane mask that the source passed, if any. It changes no result: the checker
+    reports lanes that it names and that do not come.
+    """
+
+    dest: Temp
+    name: str
+    args: tuple[Operand, ...]
+    span: Span
+    members: Operand | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Barrier:
+    """Orders the memory accesses of a block, or of the lanes of a warp that reach it together.
+
+    A block barrier opens when each thread has ended or waits at a block barrier, this or another.
+    The number of block barriers that a thread has passed is its phase.
+    """
+
+    scope: Literal["block", "warp"]
+    span: Span
+    members: Operand | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fence:
+    scope: Literal["block", "device"]
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A value in a message. The host formats it: `spec` is printf's if it starts with "%", else
+    Python's."""
+
+    value: Operand
+    spec: str = ""
+
+
+Text = tuple[str | Field, ...]
+MAX_FIELDS = 16
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Print:
+    """`text` includes its own line end."""
+
+    text: Text
+    span: Span
+
+
+FaultKind = Literal["out-of-bounds", "division-by-zero", "assertion", "misaligned"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Check:
+    """Unless `condition` holds, the thread faults and ends. An unchecked launch drops these.
+
+    It does not make control divergent: after a fault, only the report has to be right.
+    """
+
+    kind: FaultKind
+    condition: Operand
+    text: Text
+    span: Span
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If:
+    condition: Operand
+    then: Body
+    otherwise: Body
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """A body that `Break` can leave, such as an inlined helper."""
+
+    label: Label
+    body: Body
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop:
+    """Repeats its body until something leaves it."""
+
+    label: Label
+    body: Body
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class For:
+    """`index` runs from `start` by `step` while it is short of `stop`. All four have one type.
+
+    The step is not 0, and `stop + step` does not overflow unless the step is 1 or -1.
+    `direction` is the step's sign, or 0 while that is unknown; code generators never see 0.
+    `unroll` is the user's request. A `brief` loop is known to end soon, so it need not watch for
+    an interrupt.
+    """
+
+    label: Label
+    index: Temp
+    start: Operand
+    stop: Operand
+    step: Operand
+    body: Body
+    span: Span
+    direction: int = 0
+    unroll: bool = False
+    brief: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Break:
+    """Go to the end of an enclosing `Block` or loop. Like any exit, it is last in its body."""
+
+    label: Label
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Continue:
+    """Go to the next turn of an enclosing loop."""
+
+    label: Label
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Return:
+    """End the thread."""
+
+    span: Span
+
+
+Statement = (
+    Op | Read | Write | Load | Store | Atomic | Together | Barrier | Fence | Print | Check
+    | If | Block | Loop | For | Break | Continue | Return
+)  # fmt: skip
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScalarParam:
+    name: str
+    value: Temp
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayParam:
+    """Strides count elements, and are constants where the kernel is specialised on them."""
+
+    name: str
+    buffer: Buffer
+    shape: tuple[Temp, ...]
+    strides: tuple[Operand, ...]
+
+
+Param = ScalarParam | ArrayParam
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """A kernel, with every helper inlined.
+
+    `block` is the block shape that it is specialised on, if any. `wraps` says that the source
+    overflows signed integers on purpose, as PTX does, so that overflow is no finding.
+    """
+
+    name: str
+    params: tuple[Param, ...]
+    body: Body
+    source: Source
+    block: Dim3 | None = None
+    warp_size: int = 32
+    wraps: bool = False
+
+    def layout(self) -> list[Buffer | Temp]:
+        """The values that a launch passes, in order, on every backend.
+
+        An array is its base, its shape and its strides that are not constants.
+        """
+        values: list[Buffer | Temp] = []
+        for param in self.params:
+            if isinstance(param, ScalarParam):
+                values.append(param.value)
+            else:
+                values += [param.buffer, *param.shape]
+                values += [stride for stride in param.strides if isinstance(stride, Temp)]
+        return values
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """A function of scalars, ready to be copied into a kernel. `result` is in scope at its end."""
+
+    params: tuple[Temp, ...]
+    body: Body
+    result: Operand

@@ -1,0 +1,160 @@
+"""Ways to visit and rebuild statements, so that a pass names only the nodes that it cares about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from kaio_nb.ir.nodes import (
+    Atomic,
+    Barrier,
+    Block,
+    Body,
+    Check,
+    Field,
+    For,
+    If,
+    Load,
+    Loop,
+    Op,
+    Print,
+    Read,
+    Statement,
+    Store,
+    Text,
+    Together,
+    Write,
+)
+from kaio_nb.ir.values import Access, Axis, Buffer, Operand, Slot, Temp
+
+
+def bodies(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    if isinstance(statement, (Block, Loop, For)):
+        return (statement.body,)
+    return ()
+
+
+def walk(body: Body) -> Iterator[Statement]:
+    """Every statement, each before those nested in it."""
+    pending = list(reversed(body))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for nested in reversed(bodies(statement)):
+            pending.extend(reversed(nested))
+
+
+def defined(statement: Statement) -> Temp | None:
+    if isinstance(statement, (Op, Read, Load, Atomic, Together)):
+        return statement.dest
+    return statement.index if isinstance(statement, For) else None
+
+
+def fields(text: Text) -> tuple[Operand, ...]:
+    return tuple(part.value for part in text if isinstance(part, Field))
+
+
+def address_operands(access: Access) -> tuple[Operand, ...]:
+    """What an access reads. The extent of an axis that is not checked still counts."""
+    return (access.offset, *(o for a in access.axes for o in (a.index, a.extent, a.stride)))
+
+
+def operands(statement: Statement) -> tuple[Operand, ...]:
+    """What the statement itself reads, leaving out its bodies."""
+    match statement:
+        case Op():
+            return statement.args
+        case Write():
+            return (statement.value,)
+        case Load():
+            return address_operands(statement.access)
+        case Store():
+            return (*address_operands(statement.access), statement.value)
+        case Atomic():
+            return address_operands(statement.access) + statement.args
+        case Together():
+            return (*statement.args, statement.members) if statement.members else statement.args
+        case Barrier():
+            return (statement.members,) if statement.members else ()
+        case Print():
+            return fields(statement.text)
+        case Check():
+            return (statement.condition, *fields(statement.text))
+        case If():
+            return (statement.condition,)
+        case For():
+            return statement.start, statement.stop, statement.step
+    return ()
+
+
+def map_operands(statement: Statement, change: Callable[[Operand], Operand]) -> Statement:
+    """The statement with `change` applied to each of its `operands`."""
+    s = statement
+    match s:
+        case Op():
+            return Op(s.dest, s.name, tuple(map(change, s.args)), s.span)
+        case Write():
+            return Write(s.slot, change(s.value), s.span)
+        case Load():
+            return Load(s.dest, _map_access(s.access, change), s.span, s.volatile)
+        case Store():
+            return Store(_map_access(s.access, change), change(s.value), s.span, s.volatile)
+        case Atomic():
+            return replace(s, access=_map_access(s.access, change), args=tuple(map(change, s.args)))
+        case Together():
+            return replace(
+                s, args=tuple(map(change, s.args)), members=s.members and change(s.members)
+            )
+        case Barrier():
+            return replace(s, members=s.members and change(s.members))
+        case Print():
+            return Print(_map_text(s.text, change), s.span)
+        case Check():
+            return replace(s, condition=change(s.condition), text=_map_text(s.text, change))
+        case If():
+            return If(change(s.condition), s.then, s.otherwise, s.span)
+        case For():
+            return replace(s, start=change(s.start), stop=change(s.stop), step=change(s.step))
+    return s
+
+
+def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return If(
+            statement.condition, change(statement.then), change(statement.otherwise), statement.span
+        )
+    if isinstance(statement, (Block, Loop, For)):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def accesses(body: Body) -> Iterator[Load | Store | Atomic]:
+    return (s for s in walk(body) if isinstance(s, (Load, Store, Atomic)))
+
+
+def buffers(body: Body) -> list[Buffer]:
+    """The buffers that are accessed, in order of first use."""
+    return list(dict.fromkeys(s.access.buffer for s in accesses(body)))
+
+
+def written_buffers(body: Body) -> set[Buffer]:
+    return {s.access.buffer for s in accesses(body) if not isinstance(s, Load)}
+
+
+def slots(body: Body) -> list[Slot]:
+    """The variables that are read or written, in order of first use."""
+    return list(dict.fromkeys(s.slot for s in walk(body) if isinstance(s, (Read, Write))))
+
+
+def _map_access(access: Access, change: Callable[[Operand], Operand]) -> Access:
+    axes = tuple(
+        Axis(change(a.index), change(a.extent), change(a.stride), a.checked, a.text)
+        for a in access.axes
+    )
+    return Access(access.buffer, access.type, access.unit, change(access.offset), axes, access.name)
+
+
+def _map_text(text: Text, change: Callable[[Operand], Operand]) -> Text:
+    return tuple(Field(change(p.value), p.spec) if isinstance(p, Field) else p for p in text)

@@ -1,0 +1,37 @@
+"""What passes need to know about a code generator, and about a kernel's launches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kaio_nb import ir
+
+Interval = tuple[int, int]  # both ends included
+
+
+@dataclass(frozen=True)
+class Target:
+    """`native` holds the operations outside the core that the target implements itself, each with
+    the type that "T" stands for (bool where there is none). Passes expand the others.
+
+    A constant loop is unrolled unasked while that gives at most `unroll_budget` statements.
+    """
+
+    name: str
+    native: frozenset[tuple[str, ir.Scalar]] = frozenset()
+    unroll_budget: int = 512
+    warp_size: int = 32
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """Bounds that hold for a launch. Most are a single value, known when the launch is made.
+
+    `values` has the integer parameters, shapes and strides; one that is missing may take any
+    value of its type.
+    """
+
+    grid: tuple[Interval, Interval, Interval]
+    shared_bytes: Interval
+    values: Mapping[ir.Temp, Interval]

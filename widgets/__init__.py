@@ -1,0 +1,1 @@
+"""The panel and its parts. They show plain data and compile nothing."""
