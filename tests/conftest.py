@@ -1,0 +1,34 @@
+"""What every test shares: IR verification, and a fixture that visits each backend."""
+
+import functools
+import os
+
+import pytest
+
+os.environ["KAIO_VERIFY"] = "1"
+
+
+@functools.cache
+def _registered():
+    import kaio_nb
+
+    return {backend.name: backend for backend in kaio_nb.backends()}
+
+
+def pytest_generate_tests(metafunc):
+    """KAIO_TEST_BACKENDS, as in "cpu,sim", narrows the backends that the fixture visits."""
+    if "backend" not in metafunc.fixturenames:
+        return
+    if any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")):
+        return
+    names = os.environ.get("KAIO_TEST_BACKENDS", "").replace(",", " ").split()
+    metafunc.parametrize("backend", names or list(_registered()), indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    """The name of a backend that works here."""
+    found = _registered()[request.param]
+    if not found.available:
+        pytest.skip(f"{found.name}: {found.reason}")
+    return found.name
