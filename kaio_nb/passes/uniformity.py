@@ -1,0 +1,293 @@
+"""Finds which values, variables and control are the same for a whole warp, block or grid.
+
+"The same" compares the threads that run a statement on the same turn of every enclosing loop. A
+value can therefore be uniform inside a branch that only some threads take. Checks never part
+threads: after a fault, only the report has to be right.
+
+The analysis builds a graph of what depends on what, and lowers levels along it, in linear time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from kaio_nb import ir
+
+
+class Level(IntEnum):
+    """The largest group of threads that agree. Compare with `>=`."""
+
+    THREAD = 0
+    WARP = 1
+    BLOCK = 2
+    GRID = 3
+
+
+@dataclass(frozen=True)
+class Uniformity:
+    """What `analyse` found. Statements are those of the analysed function, by identity."""
+
+    _levels: dict[Hashable, Level]
+    _places: dict[ir.Statement, _Place]
+
+    def value(self, operand: ir.Operand) -> Level:
+        return self._level(operand)
+
+    def slot(self, slot: ir.Slot) -> Level:
+        """At this level, one copy of the variable serves all of a group's threads."""
+        return self._level(slot)
+
+    def control(self, statement: ir.Statement) -> Level:
+        """Either all of a group's live threads reach the statement together, or none does."""
+        return self._level(self._places[statement])
+
+    def complete(self, statement: ir.Statement) -> Level:
+        """Like `control`, but threads that have returned count as missing."""
+        return min(self.control(statement), self._level(self._places[statement].frames[0]))
+
+    def leaving(self, label: ir.Label) -> Level:
+        """Threads that enter the block or loop together come to its end together.
+
+        For a loop, they take the same number of turns. Those that leave for an outer label or
+        return never come to its end, and do not count.
+        """
+        return self._level(label)
+
+    def exit(self, statement: ir.Break | ir.Continue | ir.Return) -> Level:
+        """The threads that are still in the exit's target, or in its turn, take it together."""
+        return self._level(statement)
+
+    def _level(self, node: Hashable) -> Level:
+        return self._levels.get(node, Level.GRID)
+
+
+def analyse(function: ir.Function) -> Uniformity:
+    return _Analysis(function).run()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Place:
+    """A point of control: one graph node for each way in which threads may be missing there.
+
+    The first stands for those that returned, and the rest for the enclosing statements.
+    """
+
+    frames: tuple[Hashable, ...]
+
+
+@dataclass(slots=True)
+class _Frame:
+    """An `If`, or the exits to a target so far. While it is `open`, later exits count too."""
+
+    node: Hashable
+    open: bool = False
+
+
+@dataclass(slots=True)
+class _Variable:
+    """A variable that is set on entering `home`, and unused outside, ignores outer control."""
+
+    home: ir.Statement | None
+    depth: int
+    writes: set[_Place] = field(default_factory=set)
+
+
+class _Analysis:
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.levels: dict[Hashable, Level] = {}
+        self.dependents: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
+        self.places: dict[ir.Statement, _Place] = {}
+        self.frames = [_Frame(object())]
+        self.breaks: dict[ir.Label, int] = {}
+        self.homes: list[ir.Statement] = []
+        self.variables: dict[ir.Slot, _Variable] = {}
+        self.barriers: list[ir.Statement] = []
+        self.multiples: set[ir.Operand] = set()  # of the warp size
+        # Values that are thread_idx.x, in whole warps, plus the listed multiples.
+        self.lanes: dict[ir.Operand, tuple[ir.Operand, ...]] = {}
+        self.written = {b.group for b in ir.written_buffers(function.body) if b.space == "global"}
+
+    def run(self) -> Uniformity:
+        self.body(self.function.body)
+        for slot, variable in self.variables.items():
+            for place in variable.writes:
+                self.depend(slot, place.frames[variable.depth :])
+        self.propagate()
+        result = Uniformity(self.levels, self.places)
+        if any(result.control(barrier) < Level.BLOCK for barrier in self.barriers):
+            # A thread on its way to a return may be waiting at a barrier, so it is not yet gone.
+            for place in set(self.places.values()):
+                self.depend(place, place.frames[:1])
+            self.propagate()
+        return result
+
+    def depend(self, node: Hashable, sources: Iterable[Hashable]) -> None:
+        for source in sources:
+            if not isinstance(source, ir.Const):
+                self.dependents[source].append(node)
+
+    def propagate(self) -> None:
+        pending = list(self.levels)
+        while pending:
+            source = pending.pop()
+            level = self.levels[source]
+            for node in self.dependents.get(source, ()):
+                if self.levels.get(node, Level.GRID) > level:
+                    self.levels[node] = level
+                    pending.append(node)
+
+    def here(self) -> _Place:
+        place = _Place(tuple(frame.node for frame in self.frames))
+        self.depend(place, place.frames[1:])
+        return place
+
+    def body(self, body: ir.Body) -> None:
+        if not body:
+            return
+        self.homes.append(body[0])
+        place = self.here()
+        for s in body:
+            self.places[s] = place
+            match s:
+                case ir.Op():
+                    self.operation(s)
+                case ir.Read():
+                    self.variable(s)
+                    self.depend(s.dest, (s.slot,))
+                case ir.Write():
+                    self.variable(s).writes.add(place)
+                    self.depend(s.slot, (s.value,))
+                case ir.Load():
+                    self.load(s)
+                case ir.Atomic():
+                    self.levels[s.dest] = Level.THREAD
+                case ir.Together():
+                    self.together(s, place)
+                case ir.Barrier(scope="block"):
+                    self.barriers.append(s)
+                case ir.If() | ir.Block() | ir.Loop() | ir.For():
+                    self.nested(s)
+                    place = self.here()
+                case ir.Break() | ir.Continue() | ir.Return():
+                    self.exit(s)
+        self.homes.pop()
+
+    def nested(self, s: ir.If | ir.Block | ir.Loop | ir.For) -> None:
+        depth = len(self.frames)
+        if isinstance(s, ir.If):
+            self.frames.append(_Frame(s.condition))
+            self.body(s.then)
+            self.body(s.otherwise)
+        elif isinstance(s, ir.Block):
+            self.breaks[s.label] = depth
+            self.frames.append(_Frame(object()))
+            self.body(s.body)
+            self.depend(s.label, (self.frames[depth].node,))
+        else:
+            opened = [frame for frame in self.frames if not frame.open]
+            for frame in opened:
+                self.renew(frame)
+                frame.open = True
+            if isinstance(s, ir.For):
+                self.depend(s.index, (s.start, s.step))
+                self.depend(s.label, (s.start, s.stop, s.step))
+            self.breaks[s.label] = depth
+            self.frames += [_Frame(s.label, open=True), _Frame(object())]
+            self.body(s.body)
+            for frame in opened:
+                frame.open = False
+        del self.frames[depth:]
+
+    def renew(self, frame: _Frame) -> None:
+        """Give the frame a new node, so that what comes next cannot affect earlier places."""
+        node = object()
+        self.depend(node, (frame.node,))
+        frame.node = node
+
+    def exit(self, s: ir.Break | ir.Continue | ir.Return) -> None:
+        depth = 0 if isinstance(s, ir.Return) else self.breaks[s.label]
+        depth += isinstance(s, ir.Continue)
+        self.depend(s, (frame.node for frame in self.frames[depth + 1 :]))
+        target = self.frames[depth]
+        if not target.open:
+            self.renew(target)
+        self.depend(target.node, (s,))
+
+    def variable(self, s: ir.Read | ir.Write) -> _Variable:
+        variable = self.variables.get(s.slot)
+        if variable is None:
+            variable = self.variables[s.slot] = _Variable(self.homes[-1], len(self.frames))
+            if isinstance(s, ir.Write):
+                return variable
+        elif variable.home is None or variable.home in self.homes:
+            return variable
+        variable.home, variable.depth = None, 1
+        return variable
+
+    def operation(self, s: ir.Op) -> None:
+        if not s.args:
+            self.position(s)
+            return
+        first, last, warp = s.args[0], s.args[-1], self.function.warp_size
+        count = int(last.value) if isinstance(last, ir.Const) and last.type.is_int else 0
+        whole_warps = count > 0 and count % warp == 0
+        if first in self.lanes and (
+            (s.name in ("floordiv", "quot") and whole_warps)
+            or (s.name == "shr" and count >= warp.bit_length() - 1)
+        ):
+            self.levels[s.dest] = Level.WARP
+            self.depend(s.dest, self.lanes[first])
+            return
+        self.depend(s.dest, s.args)
+        if s.name == "mul" and whole_warps:
+            self.multiples.add(s.dest)
+        elif s.name == "cast" and s.dest.type.is_int and not s.dest.type.is_narrow:
+            if first in self.lanes:
+                self.lanes[s.dest] = self.lanes[first]
+            elif first in self.multiples:
+                self.multiples.add(s.dest)
+        elif s.name == "add":
+            for lane, base in ((first, last), (last, first)):
+                if lane in self.lanes and base in self.multiples:
+                    self.lanes[s.dest] = (*self.lanes[lane], base)
+
+    def position(self, s: ir.Op) -> None:
+        name, _, axis = s.name.partition(".")
+        block, warp = self.function.block, self.function.warp_size
+        if name == "block_idx":
+            self.levels[s.dest] = Level.BLOCK
+        elif name == "lane_id" or (name == "thread_idx" and block is None):
+            self.levels[s.dest] = Level.THREAD
+        elif name == "thread_idx" and block is not None and block["xyz".index(axis)] > 1:
+            run = {"x": 1, "y": block[0], "z": block[0] * block[1]}[axis]
+            self.levels[s.dest] = Level.WARP if run % warp == 0 else Level.THREAD
+            if axis == "x" and (block[0] % warp == 0 or block[1:] == (1, 1)):
+                self.lanes[s.dest] = ()
+
+    def load(self, s: ir.Load) -> None:
+        buffer = s.access.buffer
+        self.depend(s.dest, ir.operands(s))
+        if s.volatile or buffer.space == "local":
+            self.levels[s.dest] = Level.THREAD
+        elif buffer.space == "shared" or (
+            buffer.space == "global" and buffer.group in self.written
+        ):
+            # Warps run at different times, so in a racy kernel they see different values.
+            self.levels[s.dest] = Level.WARP
+
+    def together(self, s: ir.Together, place: _Place) -> None:
+        if ir.OPERATIONS[s.name].effect == "block":
+            self.barriers.append(s)
+        if s.name.startswith("shfl"):
+            self.depend(s.dest, s.args[:1])
+        elif "scan" in s.name:
+            self.levels[s.dest] = Level.THREAD
+        elif s.name.startswith("block"):
+            self.levels[s.dest] = Level.BLOCK
+            self.depend(s.dest, (place,))
+        else:
+            self.levels[s.dest] = Level.WARP
