@@ -1,1 +1,69 @@
-"""Write, run and teach GPU kernels in a notebook, with or without a GPU."""
+"""Write, run and teach GPU kernels in a notebook, with or without a GPU.
+
+In a notebook, `%load_ext kaio_nb` and then `%%kernel?`. In a program, start from `compile` or
+`kernel`. Names are imported on first use, which keeps loading the extension quick.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from kaio_nb.errors import BackendUnavailable, CompileError, KernelError, KernelFault, LaunchError
+from kaio_nb.settings import settings as _settings
+
+if TYPE_CHECKING:
+    from kaio_nb import backends
+    from kaio_nb.runtime import DeviceArray, Kernel, compile, kernel, synchronize, to_device
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendUnavailable",
+    "CompileError",
+    "DeviceArray",
+    "Kernel",
+    "KernelError",
+    "KernelFault",
+    "LaunchError",
+    "backends",
+    "compile",
+    "kernel",
+    "synchronize",
+    "to_device",
+]
+
+_MODULES = ("backends", "lang")
+_NAMES = dict.fromkeys(
+    ("DeviceArray", "Kernel", "compile", "kernel", "synchronize", "to_device"), "runtime"
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_NAMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_MODULES, *_NAMES})
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module(f"{__name__}.magics").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module(f"{__name__}.magics").unload(shell)
+
+
+def _first_launch(call: Any) -> None:
+    importlib.import_module(f"{__name__}.magics").first_launch(call)
+
+
+# A notebook that only imports us, as a numba lesson does, still has its first launches checked.
+if "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None:
+    _settings.first_launch = _first_launch

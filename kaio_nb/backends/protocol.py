@@ -144,6 +144,10 @@ class Backend(ABC):
         """Whether a queued launch is already known to have faulted. Cheap, and never blocks."""
         return False
 
+    def device_of(self, address: int) -> int:
+        """The number of the device that holds another library's memory."""
+        return 0
+
     def follow(self, stream: int) -> None:
         """Order later launches after the work now queued on another library's stream."""
         return None

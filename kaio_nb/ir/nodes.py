@@ -249,6 +249,7 @@ class Function:
 
     `block` is the block shape that it is specialised on, if any. `wraps` says that the source
     overflows signed integers on purpose, as PTX does, so that overflow is no finding.
+    `grid_limit` is the largest grid for which its 32-bit indices were proved, if there is one.
     """
 
     name: str
@@ -258,6 +259,7 @@ class Function:
     block: Dim3 | None = None
     warp_size: int = 32
     wraps: bool = False
+    grid_limit: Dim3 | None = None
 
     def layout(self) -> list[Buffer | Temp]:
         """The values that a launch passes, in order, on every backend.

@@ -1,0 +1,112 @@
+"""Puts records into words, the same words on every backend."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Launch, Outcome, Record
+from kaio_nb.errors import Dim3, KernelFault
+
+
+def position(number: int, shape: Dim3) -> Dim3:
+    """The (x, y, z) of a thread or block from its number."""
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+def place(number: int, shape: Dim3) -> str:
+    """A thread or block as people write it: `7`, or `(7, 2)` where there are two axes."""
+    rank = 3 if shape[2] > 1 else 2 if shape[1] > 1 else 1
+    return str(position(number, shape)[:rank]) if rank > 1 else str(number)
+
+
+def thread_name(thread: int, block: int, launch: Launch) -> str:
+    return f"thread {place(thread, launch.block)} of block {place(block, launch.grid)}"
+
+
+def format_text(text: ir.Text, values: Sequence[ir.Number]) -> str:
+    remaining = iter(values)
+    return "".join(p if isinstance(p, str) else _format(p, next(remaining)) for p in text)
+
+
+def _format(field: ir.Field, value: ir.Number) -> str:
+    if field.spec.startswith("%"):
+        return field.spec % value
+    if field.spec:
+        return format(value, field.spec)
+    type = field.value.type
+    # numpy gives the fewest digits that tell an f32 from its neighbours: 0.1, not 0.10000000149.
+    return str(type.numpy.type(value) if type in (ir.F16, ir.F32) else value)
+
+
+def printed(outcome: Outcome) -> str:
+    """The kernel's output: by block, then thread, then program order, and up to any fault."""
+    records = sorted(outcome.prints, key=lambda record: (record.block, record.thread))
+    if fault := outcome.fault:
+        records = [r for r in records if (r.block, r.phase) <= (fault.block, fault.phase)]
+    text = "".join(
+        format_text(r.site.text, r.values) for r in records if isinstance(r.site, ir.Print)
+    )
+    if outcome.prints_dropped and not fault:
+        text += (
+            f"... and {outcome.prints_dropped:,} more prints: a launch shows "
+            f"{len(outcome.prints):,} at most, so print from fewer threads\n"
+        )
+    return text
+
+
+def fault_error(record: Record, launch: Launch) -> KernelFault:
+    site = record.site
+    detail = f"{thread_name(record.thread, record.block, launch)} got here"
+    if isinstance(site, ir.Check):
+        kind, message, hint = site.kind, format_text(site.text, record.values), site.hint
+    else:
+        assert not isinstance(site, ir.Print)
+        kind = "out-of-bounds"
+        message, values, hint = _out_of_bounds(site.access, record, launch)
+        detail += f" with {values}" if values else ""
+    return KernelFault(
+        message,
+        site.span,
+        hint,
+        detail,
+        kind=kind,
+        block=position(record.block, launch.grid),
+        thread=position(record.thread, launch.block),
+    )
+
+
+def _out_of_bounds(access: ir.Access, record: Record, launch: Launch) -> tuple[str, str, str]:
+    rank, name = len(access.axes), access.name or access.buffer.name
+    indices = [int(value) for value in record.values[:rank]]
+    shape = [int(value) for value in record.values[rank:]]
+    bad = next((a for a in range(rank) if not 0 <= indices[a] < shape[a]), 0)
+    if rank == 1 and access.unit != access.type.size:
+        # The axis counts bytes, and its extent leaves room for the last access.
+        size = access.buffer.dtype.size
+        indices = [indices[0] * access.unit // size]
+        shape = [((shape[0] - 1) * access.unit + access.type.size) // size if shape[0] else 0]
+
+    message = (
+        f"{name}[{', '.join(map(str, indices))}] is out of bounds: {name} has shape {tuple(shape)}"
+    )
+    named = {a.text: i for a, i in zip(access.axes, indices, strict=True) if a.text != str(i)}
+    values = ", ".join(f"{text} = {index}" for text, index in named.items() if text)
+    return message, values, _hint(access, bad, indices[bad], shape[bad], launch)
+
+
+def _hint(access: ir.Access, axis: int, index: int, extent: int, launch: Launch) -> str:
+    name, text = access.name or access.buffer.name, access.axes[axis].text
+    computed = bool(text) and not text.lstrip("-").isdigit()
+    if index < 0:
+        guard = f"; guard the access with `if {text} >= 0:`" if computed else ""
+        return f"negative indices do not wrap around in a kernel{guard}"
+    if not computed:
+        return ""
+    length = f"len({name})" if len(access.axes) == 1 else f"{name}.shape[{axis}]"
+    guard = f"guard the access with `if {text} < {length}:`"
+    if access.buffer.space != "global":
+        return f"a block has {math.prod(launch.block)} threads; make {name} larger, or {guard}"
+    threads = math.prod(launch.grid) * math.prod(launch.block)
+    return f"the launch has {threads} threads; {guard}" if threads > extent else guard

@@ -1,0 +1,186 @@
+"""Matches a call's values to a kernel's parameters, and checks them against the annotations."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.errors import LaunchError
+from kaio_nb.frontends.protocol import NO_DEFAULT, ConstValue, Parameter, ScalarType
+from kaio_nb.runtime.arrays import Array, as_array
+from kaio_nb.source import Span
+
+Scalar = tuple[ScalarType, ir.Number]
+
+
+def match(
+    kernel: str,
+    span: Span,
+    parameters: Sequence[Parameter],
+    constants: Mapping[str, object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+) -> dict[str, object]:
+    """A value for each parameter, in order. `constants` stand in for compile-time parameters."""
+    names = [p.name for p in parameters]
+    skipped = [p.name for p in parameters if p.kind == "const" and p.name in constants]
+    positional = names if len(args) >= len(names) else [n for n in names if n not in skipped]
+    usage = f"call it as {kernel}[grid, block]({', '.join(names)})"
+    if len(args) > len(positional):
+        raise LaunchError(f"{kernel} takes {_count(len(names))}, but got {len(args)}", span, usage)
+    given = dict(zip(positional, args, strict=False))
+    for name in kwargs:
+        if name not in names:
+            close = difflib.get_close_matches(name, names, 1)
+            hint = f"did you mean {close[0]}?" if close else usage
+            raise LaunchError(f"{kernel} has no parameter called {name}", span, hint)
+        if name in given:
+            raise LaunchError(f"{kernel} got two values for {name}", span, usage)
+    values = {**presets(parameters, constants), **given, **kwargs}
+    if missing := [p for p in parameters if p.name not in values]:
+        listed = ", ".join(p.name for p in missing)
+        raise LaunchError(f"{kernel} needs a value for {listed}", missing[0].span, usage)
+    return {name: values[name] for name in names}
+
+
+def presets(parameters: Sequence[Parameter], constants: Mapping[str, object]) -> dict[str, object]:
+    """The values of the parameters that a call may leave out."""
+    values = {p.name: p.default for p in parameters if p.default is not NO_DEFAULT}
+    fixed = (p.name for p in parameters if p.kind == "const" and p.name in constants)
+    return values | {name: constants[name] for name in fixed}
+
+
+def _count(arguments: int) -> str:
+    return f"{arguments} argument{'s' * (arguments != 1)}"
+
+
+def convert(parameter: Parameter, value: object) -> Array | Scalar | ConstValue:
+    if parameter.kind == "const":
+        return _constant(parameter, value)
+    array = None if isinstance(value, (int, float)) else as_array(value, parameter.name)
+    if array is not None and parameter.kind in ("any", "array"):
+        _check_array(parameter, array)
+        return array
+    if array is not None and not array.shape:
+        value = np.asarray(array)[()]
+    if parameter.kind != "array" and _is_number(value):
+        return _scalar(parameter, value)
+    raise _wrong_kind(parameter, value if array is None else array)
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return ir.from_numpy(value.dtype) is not None
+    return isinstance(value, numbers.Real)
+
+
+def _constant(parameter: Parameter, value: object) -> ConstValue:
+    try:
+        hash(value)
+    except TypeError:
+        raise LaunchError(
+            f"{parameter.name} is a compile-time constant, but it was given {_describe(value)}",
+            parameter.span,
+            "a constant is a number, a dtype or a tuple of them",
+        ) from None
+    return ConstValue(value)
+
+
+def _check_array(parameter: Parameter, array: Array) -> None:
+    name, wanted, dtype = parameter.name, parameter.dtype, ir.from_numpy(array.dtype)
+    if wanted is not None and dtype is not wanted:
+        raise LaunchError(
+            f"{name} is declared as {wanted} ({wanted.numpy_name}), but the array is "
+            f"{array.dtype.name}",
+            parameter.span,
+            f"convert it first, with {name} = {name}.astype({_numpy_spelling(wanted)})"
+            + (f", or declare it as {dtype}" if dtype else ""),
+        )
+    if dtype is None:
+        raise LaunchError(
+            f"{name} is an array of {array.dtype.name}, which kernels do not have",
+            parameter.span,
+            f"convert it first, for example with {name} = {name}.astype(np.float32)",
+        )
+    if parameter.flat:
+        return
+    if parameter.ndim is not None and array.ndim != parameter.ndim:
+        declared = f"{dtype}[{', '.join(':' * array.ndim) or '()'}]"
+        raise LaunchError(
+            f"{name} is declared as {parameter.ndim}-D, but the array has shape {array.shape}",
+            parameter.span,
+            f"reshape it, or declare it as {declared}",
+        )
+    if array.ndim > ir.MAX_RANK:
+        message = f"{name} has {array.ndim} axes, and the limit is {ir.MAX_RANK}"
+        raise LaunchError(message, parameter.span)
+
+
+def _numpy_spelling(type: ir.Scalar) -> str:
+    return {ir.BF16: "ml_dtypes.bfloat16", ir.BOOL: "bool"}.get(type, f"np.{type.numpy_name}")
+
+
+def _scalar(parameter: Parameter, value: Any) -> Scalar:
+    own = ir.from_numpy(value.dtype) if isinstance(value, np.generic) else None
+    number = value.item() if own else value
+    if not isinstance(number, (bool, float)):
+        number = int(number) if isinstance(number, numbers.Integral) else float(number)
+
+    if parameter.dtype is not None and parameter.kind == "scalar":
+        type = ScalarType(parameter.dtype)
+    elif parameter.kind == "any" and (own or isinstance(number, bool)):
+        type = ScalarType(own or ir.BOOL)
+    else:
+        whole = parameter.kind == "int" or (parameter.kind == "any" and isinstance(number, int))
+        type = ScalarType(ir.I64 if whole else ir.F64, plain=True)
+    return type, fit(parameter, number, type.dtype)
+
+
+def fit(parameter: Parameter, number: ir.Number, type: ir.Scalar) -> ir.Number:
+    """`number` as a `type`. A float may round; nothing else may change."""
+    if type.is_float:
+        result = ir.const(type, number).value
+        if not math.isinf(result) or abs(number) == math.inf:
+            return result
+        problem = f"too large for {type}"
+    elif isinstance(number, float) and not number.is_integer():
+        problem = f"not a whole number, as {type} needs"
+    elif type.min <= number <= type.max:
+        return bool(number) if type is ir.BOOL else int(number)
+    else:
+        problem = f"outside the range of {type}, {type.min} to {type.max}"
+    shown = number if isinstance(number, float) or abs(number) < 10**40 else "a huge integer"
+    raise LaunchError(f"{parameter.name} was given {shown}, which is {problem}", parameter.span)
+
+
+def _wrong_kind(parameter: Parameter, value: object) -> LaunchError:
+    name = parameter.name
+    wanted = {"any": "an array or a number", "array": "an array"}.get(parameter.kind, "a number")
+    hint = ""
+    if parameter.kind in ("any", "array"):
+        dtype = f", dtype={_numpy_spelling(parameter.dtype)}" if parameter.dtype else ""
+        if isinstance(value, (list, tuple, range)) or hasattr(value, "__array__"):
+            hint = f"make an array of it first: {name} = np.array({name}{dtype})"
+        if _is_number(value):
+            hint = f"for a single result, pass an array of one element: np.zeros(1{dtype})"
+    elif parameter.dtype is not None and hasattr(value, "strides"):
+        hint = f"to take an array, declare it as {name}: {parameter.dtype}[:]"
+    return LaunchError(
+        f"{name} must be {wanted}, but it was given {_describe(value)}", parameter.span, hint
+    )
+
+
+def _describe(value: object) -> str:
+    if value is None:
+        return "None"
+    if _is_number(value):
+        return "a number"
+    if isinstance(shape := getattr(value, "shape", None), tuple) and hasattr(value, "strides"):
+        return f"an array of shape {shape}"
+    return f"a value of type {type(value).__name__}"

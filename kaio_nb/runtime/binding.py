@@ -1,0 +1,64 @@
+"""A kernel with its arguments, specialised for one backend."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Backend, Pointer
+from kaio_nb.frontends.protocol import ArgumentType, ConstValue, Parameter, Specialisation
+from kaio_nb.runtime.arguments import Scalar, fit
+from kaio_nb.runtime.arrays import Array
+from kaio_nb.runtime.placement import Placement
+
+if TYPE_CHECKING:
+    from kaio_nb.runtime.kernels import Kernel
+
+Converted = Mapping[str, Array | Scalar | ConstValue]
+
+
+def argument_types(
+    parameters: Sequence[Parameter], converted: Converted, backend: Backend
+) -> tuple[Placement, dict[str, ArgumentType]]:
+    arrays = {n: v for n, v in converted.items() if not isinstance(v, (tuple, ConstValue))}
+    placement = Placement(parameters, arrays, backend)
+    types: dict[str, ArgumentType] = {}
+    for name, value in converted.items():
+        if isinstance(value, ConstValue):
+            types[name] = value
+        else:
+            types[name] = value[0] if isinstance(value, tuple) else placement.forms[name].type
+    return placement, types
+
+
+class Binding:
+    def __init__(
+        self, kernel: Kernel, converted: Converted, backend: Backend, warp_size: int | None = None
+    ) -> None:
+        parameters = kernel.parameters
+        self.parameters = {p.name: p for p in parameters}
+        self.scalars = {n: v for n, v in converted.items() if isinstance(v, tuple)}
+        self.placement, self.types = argument_types(parameters, converted, backend)
+        warp_size = warp_size or backend.target.warp_size
+        self.compiled = kernel._compile(Specialisation(tuple(self.types.values()), warp_size))
+
+    def values(self, pointers: Mapping[str, Pointer]) -> list[Pointer | ir.Number]:
+        """What a launch passes, in the order of the layout."""
+        return [pointers[v] if isinstance(v, str) else v for v in self.layout()]
+
+    def layout(self) -> list[str | ir.Number]:
+        """The same, with each array's name in place of its address."""
+        values: list[str | ir.Number] = []
+        for param in self.compiled.function.params:
+            if isinstance(param, ir.ScalarParam):
+                number = self.scalars[param.name][1]
+                values.append(fit(self.parameters[param.name], number, param.value.type))
+                continue
+            form = self.placement.forms[param.name]
+            strides = zip(form.strides, param.strides, strict=True)
+            values += [param.name, *form.shape, *(n for n, s in strides if isinstance(s, ir.Temp))]
+        return values
+
+    def integers(self) -> list[int | None]:
+        return [value if type(value) is int else None for value in self.layout()]

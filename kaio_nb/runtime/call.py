@@ -1,0 +1,222 @@
+"""One launch, planned in full before anything runs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from kaio_nb import backends, codegen, ir
+from kaio_nb.backends import messages
+from kaio_nb.backends.protocol import Backend, Launch, Outcome
+from kaio_nb.codegen.listing import Listing
+from kaio_nb.errors import Dim3, LaunchError
+from kaio_nb.frontends.protocol import ArrayType, ConstValue
+from kaio_nb.runtime import devices, inference, shape
+from kaio_nb.runtime.arguments import convert
+from kaio_nb.runtime.arrays import Array
+from kaio_nb.runtime.binding import Binding, Converted
+from kaio_nb.runtime.compiled import Facts, Loaded
+from kaio_nb.runtime.device_array import DeviceArray
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
+    from kaio_nb.runtime.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class Result:
+    """Times are the host's, in seconds. A queued launch's `seconds` covers only the queueing."""
+
+    prints: str = ""
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    copy_seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    kernel: Kernel
+    arguments: Mapping[str, object]
+    converted: Converted
+    binding: Binding
+    backend: Backend
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    checked: bool
+    grid_inferred: bool
+    block_inferred: bool
+
+    @property
+    def arrays(self) -> Mapping[str, Array]:
+        """The array arguments, each as a numpy array or a DeviceArray over the caller's memory."""
+        return self.binding.placement.arrays
+
+    @property
+    def function(self) -> ir.Function:
+        """The front end's IR."""
+        return self.binding.compiled.function
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        return self.binding.compiled.written
+
+    @property
+    def constants(self) -> dict[str, object]:
+        """The compile-time parameters, and the outside names that the kernel used."""
+        given = {n: v.value for n, v in self.converted.items() if isinstance(v, ConstValue)}
+        return {**self.binding.compiled.lowered.constants, **given}
+
+    @property
+    def signature(self) -> str:
+        """Such as `saxpy(x: f32[:], y: f32[:], a: f32)`, and the same on every backend."""
+        parts = []
+        for name, type in self.binding.types.items():
+            if isinstance(type, ConstValue):
+                text = "const"
+            elif isinstance(type, ArrayType):
+                text = f"{type.dtype}[{', '.join(':' * type.ndim) or '()'}]"
+            else:
+                text = (
+                    ("float" if type.dtype.is_float else "int") if type.plain else type.dtype.name
+                )
+            parts.append(f"{name}: {text}")
+        return f"{self.kernel.name}({', '.join(parts)})"
+
+    def _facts(self, binding: Binding) -> Facts:
+        x, y, z = (max(1, size) for size in self.grid)
+        return Facts((x, y, z), self.shared_bytes, binding.integers())
+
+    def load(self) -> Loaded:
+        """Compile it for the backend, unless that has been done."""
+        facts = self._facts(self.binding)
+        return self.binding.compiled.load(self.backend, self.block, self.checked, facts)
+
+    def run(self, *, wait: bool = True, out: Callable[[str], object] | None = None) -> Result:
+        """Launch it. The kernel's prints go to `out`, or to stdout, also before a fault.
+
+        Without `wait`, a launch on device arrays alone may still be running on return.
+        """
+        backend, placement = self.backend, self.binding.placement
+        if 0 in self.grid:
+            idle = f"no thread ran: the grid is {shape.show(self.grid)}"
+            has_data = all(array.size for array in self.arrays.values())
+            return Result(notes=(idle,) if has_data else ())
+        on_device = placement.in_place and all(
+            isinstance(a, DeviceArray) for a in self.arrays.values()
+        )
+        wait = wait or not on_device or not self.arrays
+        times = [time.perf_counter()]
+        program = self.load().program
+        times.append(time.perf_counter())
+        with backend.lock:
+            if wait or backend.has_fault():
+                devices.settle(backend)
+            pointers = placement.send()
+            times.append(time.perf_counter())
+            launch = Launch(self.grid, self.block, self.shared_bytes, self.binding.values(pointers))
+            outcome = program.launch(launch)
+            if outcome is None and wait:
+                devices.settle(backend, late=False)
+            times.append(time.perf_counter())
+            prints = report(outcome, out) if outcome else ""
+            placement.fetch(pointers, self.written)
+        times.append(time.perf_counter())
+        compiling, sending, running, fetching = (b - a for a, b in itertools.pairwise(times))
+        return Result(prints, running, compiling, sending + fetching)
+
+    def listing(self, target: str = "ptx", arch: str | None = None) -> Listing:
+        """The code for this very launch: the checks that its sizes prove needless are gone."""
+        passes_target, write = codegen.writer(target)
+        binding = Binding(self.kernel, self.converted, backends.get("sim"), passes_target.warp_size)
+        facts = self._facts(binding)
+        return write(
+            binding.compiled.for_launch(passes_target, self.block, self.checked, facts), arch
+        )
+
+    def check(self, budget: int | None = None) -> Report:
+        """Run the checker, which leaves the arrays as they are. No `budget` checks everything."""
+        from kaio_nb import checker
+
+        sim = backends.get("sim")
+        binding = Binding(self.kernel, self.converted, sim)
+        values = binding.values(binding.placement.send())
+        function = binding.compiled.expanded(sim.target, self.block)
+        return checker.check(
+            function, Launch(self.grid, self.block, self.shared_bytes, values), budget
+        )
+
+
+def report(outcome: Outcome, out: Callable[[str], object] | None = None) -> str:
+    """Write a finished launch's prints, and raise its fault."""
+    prints = messages.printed(outcome) if outcome.prints else ""
+    if prints:
+        (out or sys.stdout.write)(prints)
+    if outcome.fault is not None:
+        raise messages.fault_error(outcome.fault, outcome.launch)
+    return prints
+
+
+def plan(
+    kernel: Kernel,
+    arguments: Mapping[str, object],
+    grid: Any = None,
+    block: Any = None,
+    backend: str | None = None,
+    shared_bytes: Any = 0,
+    checked: bool = True,
+) -> Call:
+    """Check the arguments, choose the backend and settle the shape. Nothing is copied or run."""
+    arguments = kernel._match((), arguments)
+    converted = {p.name: convert(p, arguments[p.name]) for p in kernel.parameters}
+    chosen, binding = _choose(kernel, converted, backend)
+    binding.placement.check_writes(binding.compiled.written)
+
+    function, span = binding.compiled.function, kernel.definition.span
+    given_block = kernel.definition.block if block is None else block
+    threads = (
+        inference.default_block(function, span)
+        if given_block is None
+        else shape.dims(given_block, "block")
+    )
+    shape.check_block(threads, chosen.limits)
+    if grid is None:
+        known = zip(function.layout(), binding.integers(), strict=True)
+        numbers = {t: n for t, n in known if isinstance(t, ir.Temp) and n is not None}
+        blocks = inference.infer_grid(function, threads, numbers, span)
+    else:
+        blocks = shape.dims(grid, "grid")
+    shared_bytes = shape.whole(shared_bytes, "shared_bytes")
+    if math.prod(blocks):
+        shape.check_launch(function, blocks, shared_bytes, chosen.limits)
+    return Call(
+        kernel, arguments, converted, binding, chosen, blocks, threads, shared_bytes, bool(checked),
+        grid_inferred=grid is None, block_inferred=given_block is None,
+    )  # fmt: skip
+
+
+def _choose(kernel: Kernel, converted: Converted, name: str | None) -> tuple[Backend, Binding]:
+    refusal = None
+    for backend in _candidates(converted, name):
+        binding = Binding(kernel, converted, backend)
+        refusal = backend.refusal(binding.compiled.function)
+        if refusal is None:
+            return backend, binding
+    raise LaunchError(
+        f"{kernel.name} cannot run on {backend.name}: {refusal}", kernel.definition.span
+    )
+
+
+def _candidates(converted: Converted, name: str | None) -> Iterator[Backend]:
+    """`auto` goes first to where the device arrays already are."""
+    if devices.requested(name) == "auto":
+        yield from dict.fromkeys(
+            v._backend for v in converted.values() if isinstance(v, DeviceArray)
+        )
+    yield from devices.candidates(name)

@@ -1,0 +1,143 @@
+"""Takes one specialisation of a kernel through the passes to a device, and keeps what it made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from kaio_nb import ir, passes
+from kaio_nb.backends.protocol import Backend, Program
+from kaio_nb.errors import Dim3
+from kaio_nb.frontends.protocol import Lowered
+from kaio_nb.passes.target import Envelope, Interval, Target
+
+# A launch value that has been this many different numbers is from then on bounded loosely, so that
+# a step counter or a seed does not have the kernel analysed at every launch.
+_RESTLESS = 16
+_MAX_PROOFS = 512
+_I32_MAX = 2**31 - 1
+_MAX_BLOCK = 1024
+
+
+def _verified(function: ir.Function) -> ir.Function:
+    if os.environ.get("KAIO_VERIFY"):
+        ir.verify(function)
+    return function
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a launch. `values` follows the layout, with None for arrays and floats."""
+
+    grid: Dim3
+    shared_bytes: int
+    values: Sequence[int | None]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    function: ir.Function
+    program: Program
+
+
+@dataclass
+class _Optimised:
+    """The kernel for one target and block, with a variant for each set of facts proved of it."""
+
+    function: ir.Function
+    target: Target
+    seen: dict[int, set[int]] = field(default_factory=dict)
+    proofs: dict[tuple[Interval | None, ...], Hashable] = field(default_factory=dict)
+    variants: dict[Hashable, ir.Function] = field(default_factory=dict)
+
+    def variant(self, facts: Facts) -> ir.Function:
+        numbers = (*facts.grid, facts.shared_bytes, *facts.values)
+        bounds = tuple(None if n is None else self._bound(at, n) for at, n in enumerate(numbers))
+        proof = self.proofs.get(bounds)
+        if proof is None:
+            if len(self.proofs) >= _MAX_PROOFS:
+                self.proofs.clear()
+            proof = self.proofs[bounds] = passes.prove(self.function, self._envelope(bounds))
+        if proof not in self.variants:
+            self.variants[proof] = _verified(passes.specialise(self.function, proof, self.target))
+        return self.variants[proof]
+
+    def _bound(self, at: int, number: int) -> Interval:
+        seen = self.seen.setdefault(at, set())
+        if len(seen) < _RESTLESS:
+            seen.add(number)
+        if number in seen:
+            return number, number
+        most = (1 << (number.bit_length() | 3)) - 1  # the sizes include 2**31 - 1 and 2**63 - 1
+        return (0, 0) if number == 0 else (1, min(most, 2**64 - 1)) if number > 0 else (-most, -1)
+
+    def _envelope(self, bounds: Sequence[Interval | None]) -> Envelope:
+        x, y, z, shared_bytes = (bound for bound in bounds[:4] if bound)
+        values = {
+            temp: (max(bound[0], temp.type.min), min(bound[1], temp.type.max))
+            for temp, bound in zip(self.function.layout(), bounds[4:], strict=True)
+            if isinstance(temp, ir.Temp) and bound
+        }
+        return Envelope((x, y, z), shared_bytes, values)
+
+
+class Compiled:
+    """A front end's IR for one set of argument types, and everything compiled from it."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
+        self.function = _verified(lowered.function)
+        self._optimised: dict[tuple[Target, Dim3 | None, bool], _Optimised] = {}
+        self._expanded: dict[tuple[Target, Dim3], ir.Function] = {}
+        self._programs: dict[tuple[Backend, ir.Function], Loaded] = {}
+
+    @cached_property
+    def written(self) -> tuple[str, ...]:
+        """The array parameters that the kernel may write."""
+        buffers = ir.written_buffers(self.function.body)
+        arrays = (p for p in self.function.params if isinstance(p, ir.ArrayParam))
+        return tuple(p.name for p in arrays if p.buffer in buffers)
+
+    def expanded(self, target: Target, block: Dim3) -> ir.Function:
+        """The unoptimised kernel, which the simulator and the checker run."""
+        if (target, block) not in self._expanded:
+            function = passes.expand(replace(self.function, block=block), target)
+            self._expanded[target, block] = _verified(function)
+        return self._expanded[target, block]
+
+    def _optimise(self, target: Target, block: Dim3 | None, checked: bool) -> _Optimised:
+        key = target, block, checked
+        if key not in self._optimised:
+            function = passes.optimise(replace(self.function, block=block), target, checked)
+            self._optimised[key] = _Optimised(_verified(function), target)
+        return self._optimised[key]
+
+    def for_launch(self, target: Target, block: Dim3, checked: bool, facts: Facts) -> ir.Function:
+        return self._optimise(target, block, checked).variant(facts)
+
+    def for_any_launch(self, target: Target, block: Dim3 | None, checked: bool) -> ir.Function:
+        """The kernel for arrays of any size that fits an i32, and any grid whose indices do."""
+        function = self._optimise(target, block, checked).function
+        limit = ((2**31 - _MAX_BLOCK) // (block[0] if block else _MAX_BLOCK), 65535, 65535)
+        values: dict[ir.Temp, Interval] = {}
+        for param in function.params:
+            if isinstance(param, ir.ArrayParam) and not param.buffer.wide:
+                values |= dict.fromkeys(param.shape, (0, _I32_MAX))
+                values |= {
+                    s: (-_I32_MAX, _I32_MAX) for s in param.strides if isinstance(s, ir.Temp)
+                }
+        envelope = Envelope(((1, limit[0]), (1, limit[1]), (1, limit[2])), (0, 1 << 20), values)
+        function = passes.specialise(function, passes.prove(function, envelope), target)
+        return _verified(replace(function, grid_limit=function.grid_limit or limit))
+
+    def load(self, backend: Backend, block: Dim3, checked: bool, facts: Facts) -> Loaded:
+        if backend.optimises:
+            function = self.for_launch(backend.target, block, checked, facts)
+        else:
+            function = self.expanded(backend.target, block)
+        if (backend, function) not in self._programs:
+            with backend.lock:
+                self._programs[backend, function] = Loaded(function, backend.load(function))
+        return self._programs[backend, function]

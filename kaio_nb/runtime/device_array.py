@@ -1,0 +1,194 @@
+"""Arrays that stay on a device between launches."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from kaio_nb.backends.protocol import Backend, Bytes, Memory, Pointer
+from kaio_nb.runtime import dlpack, layout
+from kaio_nb.runtime.devices import settle
+from kaio_nb.runtime.layout import Shape
+
+
+class DeviceArray:
+    """An array in a backend's memory, made by `kaio_nb.to_device`. `numpy()` copies it back.
+
+    It has `shape`, `strides`, `dtype`, `ndim`, `size`, `nbytes` and `backend`. Slices, `T` and
+    `reshape` are views; a single element is copied to or from the host. torch and cupy can use it
+    in place.
+    """
+
+    __slots__ = (
+        "__weakref__", "_backend", "_key", "_pointer", "_writeable", "dtype", "shape", "strides",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        backend: Backend,
+        pointer: Pointer,
+        dtype: np.dtype[Any],
+        shape: Shape,
+        strides: Shape,
+        writeable: bool = True,
+    ) -> None:
+        self._backend, self._pointer, self._writeable = backend, pointer, writeable
+        self.dtype, self.shape, self.strides = dtype, shape, strides
+        # All that a launch depends on, as a string because Python remembers a string's hash.
+        where = pointer.memory.address or id(pointer.memory)
+        self._key = (
+            f"{id(backend)} {where} {pointer.offset} {dtype.num} {shape} {strides} {writeable}"
+        )
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> DeviceArray:
+        return self._view(0, self.shape[::-1], self.strides[::-1])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host. It waits for earlier launches, and raises their fault if any."""
+        low, data = self._download()
+        return np.asarray(self._over(data, low), order="C")
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        if not self._is_dense():
+            raise ValueError("only a C-contiguous device array can be reshaped")
+        new = np.broadcast_to(0, (self.size,)).reshape(*shape).shape
+        return self._view(0, new, layout.dense_strides(new, self.dtype.itemsize))
+
+    def __getitem__(self, key: object) -> Any:
+        part = self._view(*layout.select(self.shape, self.strides, key))
+        return part if part.shape else part.numpy()[()]
+
+    def __setitem__(self, key: object, value: ArrayLike) -> None:
+        if not self._writeable:
+            raise ValueError("this device array is read-only")
+        self._view(*layout.select(self.shape, self.strides, key))._assign(value)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a device array cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from kaio_nb.runtime.arrays import to_device
+
+        return to_device, (self.numpy(), self.backend)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        if (self._backend.dlpack_device or (None,))[0] != dlpack.CUDA:
+            raise AttributeError(f"an array on {self.backend} has no __cuda_array_interface__")
+        return {
+            "version": 3,
+            "data": (self._export().address if self.size else 0, not self._writeable),
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": None if self._is_dense() else self.strides,
+            "stream": None,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        if self._backend.dlpack_device is None:
+            raise BufferError(f"an array on {self.backend} cannot be shared; use .numpy()")
+        return self._backend.dlpack_device
+
+    def __dlpack__(self, *, stream: object = None) -> object:
+        return dlpack.write(self._export(), self.__dlpack_device__())
+
+    def _export(self) -> dlpack.Exported:
+        """Handing the memory over counts as a read: launches finish, and faults are raised."""
+        settle(self._backend)
+        memory = self._pointer.memory
+        address = memory.address + self._pointer.offset
+        return dlpack.Exported(
+            address, self.dtype, self.shape, self.strides, self._writeable, memory
+        )
+
+    def _view(self, offset: int, shape: Shape, strides: Shape) -> DeviceArray:
+        pointer = Pointer(self._pointer.memory, self._pointer.offset + offset)
+        return DeviceArray(self._backend, pointer, self.dtype, shape, strides, self._writeable)
+
+    def _is_dense(self) -> bool:
+        return layout.is_dense(self.shape, self.strides, self.dtype.itemsize)
+
+    def _download(self) -> tuple[int, Bytes]:
+        """Every byte from the array's lowest to its highest, and the offset of the lowest."""
+        settle(self._backend)
+        low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)
+        data = np.empty(high - low, np.uint8)
+        if data.size:
+            with self._backend.lock:
+                self._backend.download(self._pointer.memory, self._pointer.offset + low, data)
+        return low, data
+
+    def _over(self, data: Bytes, low: int) -> NDArray[Any]:
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        return np.ndarray(self.shape, self.dtype, data.data, -low, self.strides)
+
+    def _assign(self, value: ArrayLike) -> None:
+        backend, pointer = self._backend, self._pointer
+        if self._is_dense():
+            if (
+                isinstance(value, DeviceArray)
+                and (value._backend, value.dtype, value.shape) == (backend, self.dtype, self.shape)
+                and value._pointer.memory is not pointer.memory
+                and value._is_dense()
+            ):
+                source = value._pointer
+                with backend.lock:
+                    backend.copy(
+                        pointer.memory, pointer.offset, source.memory, source.offset, self.nbytes
+                    )
+                return
+            whole = np.broadcast_to(np.asarray(value, self.dtype), self.shape)
+            low, data = 0, np.ascontiguousarray(whole).reshape(-1).view(np.uint8)
+        else:
+            low, data = self._download()
+            self._over(data, low)[...] = value
+        if data.size:
+            with backend.lock:
+                backend.upload(pointer.memory, pointer.offset + low, data)
+
+
+def empty(backend: Backend, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+    """A C-contiguous array whose elements are not set."""
+    dtype = np.dtype(dtype).newbyteorder("=")
+    with backend.lock:
+        memory = backend.allocate(math.prod(shape) * dtype.itemsize)
+    strides = layout.dense_strides(shape, dtype.itemsize)
+    return DeviceArray(backend, Pointer(memory, 0), dtype, shape, strides)
+
+
+def adopt(backend: Backend, array: dlpack.Exported) -> DeviceArray:
+    """Another library's array on this backend's device, in place."""
+    low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)
+    pointer = Pointer(Memory(array.address + low, high - low, array.owner), -low)
+    return DeviceArray(backend, pointer, array.dtype, array.shape, array.strides, array.writeable)

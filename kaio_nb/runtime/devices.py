@@ -1,0 +1,50 @@
+"""Chooses a backend, and raises the faults of the launches that it has queued."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from kaio_nb import backends
+from kaio_nb.backends import messages
+from kaio_nb.backends.protocol import Backend
+from kaio_nb.errors import BackendUnavailable
+from kaio_nb.settings import settings
+
+
+def requested(name: str | None) -> str:
+    return name or settings.backend or os.environ.get("KAIO_BACKEND") or "auto"
+
+
+def candidates(name: str | None) -> Iterator[Backend]:
+    """The backend that was asked for, or those that `auto` tries, best first."""
+    name = requested(name)
+    if name != "auto":
+        yield backends.get(name)
+        return
+    for gpu in backends.GPUS:
+        try:
+            backend = backends.get(gpu, retry=False)
+        except BackendUnavailable:
+            continue
+        if backend.is_gpu:
+            yield backend
+    yield backends.get("cpu")
+
+
+def settle(backend: Backend, *, late: bool = True) -> None:
+    """Wait for queued launches. A `late` fault says which kernel it belongs to."""
+    with backend.lock:
+        outcome = backend.wait()
+    if outcome is not None and outcome.fault is not None:
+        error = messages.fault_error(outcome.fault, outcome.launch)
+        if late:
+            grid, block = outcome.launch.grid, outcome.launch.block
+            error.detail += f"\nin an earlier launch: {outcome.function.name}[{grid}, {block}]"
+        raise error
+
+
+def synchronize() -> None:
+    """Wait for every launch to finish, and raise the KernelFault of any that faulted."""
+    for backend in backends.started():
+        settle(backend)

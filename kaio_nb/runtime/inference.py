@@ -1,0 +1,226 @@
+"""Works out a launch shape that was left out, from what the kernel does with its position."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from kaio_nb import ir
+from kaio_nb.errors import Dim3, LaunchError
+from kaio_nb.source import Span
+
+_DEFAULT_BLOCKS = {"x": (256, 1, 1), "y": (16, 16, 1), "z": (8, 8, 4)}
+
+
+class ShapeNeeded(LaunchError):
+    """The user has to give what is `missing`: "grid" or "block"."""
+
+    def __init__(self, message: str, span: Span, missing: str) -> None:
+        example = "256" if missing == "block" else "4"
+        hint = f"pass --{missing} {example} to %%kernel, or call it as kernel[grid, block](...)"
+        super().__init__(message, span, hint)
+        self.missing = missing
+
+
+def _positions(function: ir.Function) -> set[str]:
+    return {s.name for s in ir.walk(function.body) if isinstance(s, ir.Op) and "." in s.name}
+
+
+def default_block(function: ir.Function, span: Span) -> Dim3:
+    used = _positions(function)
+    if any(b.space == "shared" and not b.internal for b in ir.buffers(function.body)):
+        why = "it uses shared memory, whose size goes with the block's"
+    elif not any(name.startswith("block_idx") for name in used):
+        why = "it never looks past its own block"
+    else:
+        return _DEFAULT_BLOCKS[max(name[-1] for name in used)]
+    raise ShapeNeeded(f"{function.name} needs a block size: {why}", span, "block")
+
+
+def infer_grid(
+    function: ir.Function, block: Dim3, known: Mapping[ir.Temp, int], span: Span
+) -> Dim3:
+    """Enough blocks to cover the longest axis or guard that the global index meets."""
+    tracer, used = _Tracer(block, known), _positions(function)
+    tracer.body(function.body)
+    grid = []
+    for axis, size in zip("xyz", block, strict=True):
+        lengths = tracer.exact.get(axis) or tracer.shifted.get(axis)
+        if lengths:
+            grid.append(max(0, -(-max(lengths) // size)))
+        elif f"block_idx.{axis}" not in used:
+            grid.append(1)
+        else:
+            raise ShapeNeeded(
+                f"{function.name} needs a grid size: the global index along {axis} is never "
+                "used as an array's index or compared with a length",
+                span,
+                "grid",
+            )
+    return grid[0], grid[1], grid[2]
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """A constant plus multiples of positions, such as 256 * block_idx.x + thread_idx.x + 1."""
+
+    constant: int
+    terms: frozenset[tuple[str, int]] = frozenset()
+
+    def plus(self, other: _Sum, times: int = 1) -> _Sum:
+        terms = dict(self.terms)
+        for name, factor in other.terms:
+            terms[name] = terms.get(name, 0) + times * factor
+        kept = frozenset(term for term in terms.items() if term[1])
+        return _Sum(self.constant + times * other.constant, kept)
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """A comparison of `index` with `length`, which holds `below` that length or from it on."""
+
+    index: _Sum
+    length: int
+    below: bool
+
+
+_Value = _Sum | frozenset[_Guard] | None
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": operator.floordiv,
+    "quot": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "mod": operator.mod,
+    "shr": lambda a, b: a >> abs(b),
+    "min": min,
+    "max": max,
+}
+# For `a OP b`: whether it holds for small a, and what to add to b to get the first a beyond.
+_COMPARISONS = {"lt": (True, 0), "le": (True, 1), "ge": (False, 0), "gt": (False, 1)}
+
+
+class _Tracer:
+    """One pass in program order, so a variable in a loop has the value of its first turn."""
+
+    def __init__(self, block: Dim3, known: Mapping[ir.Temp, int]) -> None:
+        self.block = dict(zip("xyz", block, strict=True))
+        self.temps: dict[ir.Temp, _Value] = {temp: _Sum(value) for temp, value in known.items()}
+        self.slots: dict[ir.Slot, _Value] = {}
+        self.exact: dict[str, list[int]] = {}
+        self.shifted: dict[str, list[int]] = {}
+        self.global_index = {
+            self.position(f"thread_idx.{axis}")
+            .plus(self.position(f"block_idx.{axis}"), size)
+            .terms: axis
+            for axis, size in self.block.items()
+        }
+
+    def position(self, name: str) -> _Sum:
+        kind, _, axis = name.partition(".")
+        if kind == "block_dim":
+            return _Sum(self.block[axis])
+        if kind == "thread_idx" and self.block[axis] == 1:
+            return _Sum(0)
+        return _Sum(0, frozenset({(name, 1)}))
+
+    def value(self, operand: ir.Operand) -> _Value:
+        if isinstance(operand, ir.Const):
+            return _Sum(int(operand.value)) if operand.type.is_int else None
+        return self.temps.get(operand)
+
+    def guards(self, operand: ir.Operand) -> frozenset[_Guard]:
+        value = self.value(operand)
+        return value if isinstance(value, frozenset) else frozenset()
+
+    def meet(self, index: _Value, length: _Value) -> None:
+        if isinstance(index, _Sum) and isinstance(length, _Sum) and not length.terms:  # noqa: SIM102
+            if axis := self.global_index.get(index.terms):
+                found = self.shifted if index.constant else self.exact
+                found.setdefault(axis, []).append(length.constant - index.constant)
+
+    def body(self, body: ir.Body) -> None:
+        for s in body:
+            match s:
+                case ir.Op():
+                    self.temps[s.dest] = self.operation(s)
+                case ir.Read():
+                    self.temps[s.dest] = self.slots.get(s.slot)
+                case ir.Write():
+                    self.slots[s.slot] = self.value(s.value)
+                case ir.Load() | ir.Store() | ir.Atomic():
+                    for axis in s.access.axes if s.access.buffer.space == "global" else ():
+                        self.meet(self.value(axis.index), self.value(axis.extent))
+                case ir.Check(kind="out-of-bounds"):
+                    self.use(s.condition, below=True)
+                case ir.If():
+                    self.branch(s)
+                case ir.Block():
+                    self.body(s.body)
+                case ir.Loop() | ir.For():
+                    self.loop(s)
+
+    def use(self, condition: ir.Operand, below: bool) -> None:
+        """Count the comparisons that let the low indices work. `i > 0` says nothing of the size."""
+        for guard in self.guards(condition):
+            if guard.below == below:
+                self.meet(guard.index, _Sum(guard.length))
+
+    def branch(self, s: ir.If) -> None:
+        before, after = self.slots, []
+        for arm, holds in ((s.then, True), (s.otherwise, False)):
+            leaves = bool(arm) and isinstance(arm[-1], (ir.Break, ir.Continue, ir.Return))
+            if arm:
+                self.use(s.condition, below=holds != leaves)
+            self.slots = dict(before)
+            self.body(arm)
+            if not leaves:
+                after.append(self.slots)
+        self.slots = after[0] if after else before
+        for slot, other in after[1].items() if len(after) == 2 else ():
+            mine = self.slots.get(slot, other)
+            if slot.type is ir.BOOL:
+                self.slots[slot] = frozenset().union(
+                    *(v for v in (mine, other) if isinstance(v, frozenset))
+                )
+            else:
+                self.slots[slot] = mine if mine == other else None
+
+    def loop(self, s: ir.Loop | ir.For) -> None:
+        if isinstance(s, ir.For):
+            self.meet(self.value(s.start), self.value(s.stop))
+        self.body(s.body)
+        self.slots |= {w.slot: None for w in ir.walk(s.body) if isinstance(w, ir.Write)}
+
+    def operation(self, s: ir.Op) -> _Value:
+        if "." in s.name:
+            return self.position(s.name)
+        if s.name == "select":
+            self.use(s.args[0], below=True)
+        if s.dest.type is ir.BOOL and s.name in ("and", "or", "select"):
+            return frozenset().union(*map(self.guards, s.args))
+        if s.dest.type is ir.BOOL and s.name == "not":
+            return frozenset(_Guard(g.index, g.length, not g.below) for g in self.guards(s.args[0]))
+        args = [value for value in map(self.value, s.args) if isinstance(value, _Sum)]
+        if not args or len(args) < len(s.args):
+            return None
+        if s.name == "cast":
+            return args[0] if s.dest.type.is_int and not s.dest.type.is_narrow else None
+        return _arithmetic(s.name, *args) if len(args) == 2 else None
+
+
+def _arithmetic(name: str, a: _Sum, b: _Sum) -> _Value:
+    if name in ("add", "sub"):
+        return a.plus(b, 1 if name == "add" else -1)
+    if a.terms and b.terms:
+        return None
+    if name == "mul":
+        return _Sum(0).plus(a, b.constant) if a.terms else _Sum(0).plus(b, a.constant)
+    if name == "shl" and not b.terms and 0 <= b.constant < 64:
+        return _Sum(0).plus(a, 1 << b.constant)
+    if name in _COMPARISONS and (a.terms or b.terms):
+        below, beyond = _COMPARISONS[name]
+        if a.terms:
+            return frozenset({_Guard(a, b.constant + beyond, below)})
+        return frozenset({_Guard(b, a.constant + 1 - beyond, not below)})
+    if name in _FOLDS and not (a.terms or b.terms) and (b.constant or name in ("min", "max")):
+        return _Sum(_FOLDS[name](a.constant, b.constant))
+    return None

@@ -1,0 +1,273 @@
+"""`Kernel`, and the ways to make one."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from kaio_nb import backends, codegen, frontends, ir
+from kaio_nb.codegen.listing import Listing
+from kaio_nb.errors import CompileError, LaunchError
+from kaio_nb.frontends.protocol import (
+    ArgumentType,
+    ArrayType,
+    Definition,
+    Module,
+    Parameter,
+    ScalarType,
+    Specialisation,
+)
+from kaio_nb.frontends.text import clean
+from kaio_nb.runtime import arguments, devices, repeat, shape
+from kaio_nb.runtime.binding import argument_types
+from kaio_nb.runtime.call import Call, plan
+from kaio_nb.runtime.compiled import Compiled
+from kaio_nb.settings import settings
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
+
+_MAX_SPECIALISATIONS = 256
+_MAX_REPEATS = 256
+# A check that was asked for may take this many times the steps of one that was not.
+ASKED_CHECK_FACTOR = 100
+
+
+class Kernel:
+    """A GPU kernel. Launch it with `kernel[grid, block](...)` or `kernel.launch(...)`.
+
+    It is compiled for each new set of argument types, and again when a constant or a helper that
+    it uses has changed.
+    """
+
+    def __init__(
+        self, module: Module, definition: Definition, constants: Mapping[str, object]
+    ) -> None:
+        self.module, self.definition, self.constants = module, definition, dict(constants)
+        self.name = self.__name__ = definition.name
+        self._compiled: dict[Specialisation, Compiled] = {}
+        self._repeats: dict[Hashable, repeat.Repeat] = {}
+        self._launched = False
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}({', '.join(p.name for p in self.parameters)})>"
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.definition.parameters(self.constants)
+
+    def __getitem__(self, config: Any) -> Callable[..., None]:
+        """`kernel[grid, block]`, or as in numba `kernel[grid, block, stream, shared_bytes]`."""
+        if type(config) is not tuple or not 2 <= len(config) <= 4:
+            raise LaunchError(
+                "a launch takes a grid and a block", hint=f"write {self.name}[grid, block](...)"
+            )
+        if len(config) > 2 and isinstance(config[2], int) and config[2]:
+            raise LaunchError(
+                f"the third item of a launch is a stream, and {config[2]} is not one",
+                hint=f"for shared memory, write {self.name}[grid, block, 0, {config[2]}](...)",
+            )
+        return partial(
+            self._launch, (config[0], config[1], None, config[3] if config[3:] else 0, True)
+        )
+
+    def launch(
+        self,
+        /,
+        *args: object,
+        grid: Any = None,
+        block: Any = None,
+        backend: str | None = None,
+        shared_bytes: int = 0,
+        checked: bool = True,
+        **kwargs: object,
+    ) -> None:
+        """Run the kernel. A grid or block that is left out is worked out where that is possible.
+
+        With `checked=False` there are no bounds checks, and a wrong index may crash the process.
+        """
+        self._launch((grid, block, backend, shared_bytes, checked), *args, **kwargs)
+
+    __call__ = launch
+
+    def _launch(self, options: tuple[Any, ...], /, *args: object, **kwargs: object) -> None:
+        key = None
+        if not kwargs and settings.intercept is None:
+            key = repeat.key_of((options, options[2] or devices.requested(None)), args)
+        try:
+            known = self._repeats.get(key)
+        except TypeError:  # a list as the grid
+            key = known = None
+        if known is not None and known.launch(args):
+            return
+        call = plan(self, self._match(args, kwargs), *options)
+        self._run(call)
+        if key is not None and (known := repeat.Repeat.of(call, args)):
+            if len(self._repeats) >= _MAX_REPEATS:
+                self._repeats.clear()
+            self._repeats[key] = known
+
+    def _run(self, call: Call) -> None:
+        first, self._launched = not self._launched, True
+        if settings.intercept is not None:
+            settings.intercept(call)
+            return
+        if first and settings.first_launch is not None:
+            settings.first_launch(call)
+        for note in call.run(wait=False).notes:
+            print(f"{self.name}: {note}", file=sys.stderr)
+
+    def check(
+        self,
+        /,
+        *args: object,
+        grid: Any = None,
+        block: Any = None,
+        shared_bytes: int = 0,
+        **kwargs: object,
+    ) -> Report:
+        """Simulate the launch and report races, faults and the like. The arrays do not change."""
+        from kaio_nb.checker import DEFAULT_BUDGET
+
+        call = plan(self, self._match(args, kwargs), grid, block, "sim", shared_bytes)
+        return call.check(ASKED_CHECK_FACTOR * DEFAULT_BUDGET)
+
+    def emit(
+        self,
+        target: str = "ptx",
+        /,
+        *args: object,
+        arch: str | None = None,
+        block: Any = None,
+        checked: bool = True,
+        **kwargs: object,
+    ) -> str:
+        """The code for `target`. Example arguments give the types that are not declared."""
+        examples = self._match(args, kwargs) if args or kwargs else None
+        return self.listing(target, arch, examples, block, checked).text
+
+    def listing(
+        self,
+        target: str = "ptx",
+        arch: str | None = None,
+        examples: Mapping[str, object] | None = None,
+        block: Any = None,
+        checked: bool = True,
+    ) -> Listing:
+        """Code for launches of any size. `examples` may cover only some of the parameters."""
+        passes_target, write = codegen.writer(target)
+        compiled = self._compile(
+            Specialisation(self._types(examples or {}), passes_target.warp_size)
+        )
+        block = self.definition.block if block is None else shape.dims(block, "block")
+        return write(compiled.for_any_launch(passes_target, block, checked), arch)
+
+    def _types(self, examples: Mapping[str, object]) -> tuple[ArgumentType, ...]:
+        """Each parameter's type, from its example if it has one and else from its declaration."""
+        parameters = self.parameters
+        given = {**arguments.presets(parameters, self.constants), **examples}
+        converted = {
+            p.name: arguments.convert(p, given[p.name]) for p in parameters if p.name in given
+        }
+        _, types = argument_types(parameters, converted, backends.get("sim"))
+        groups = itertools.count(len({t.group for t in types.values() if isinstance(t, ArrayType)}))
+        return tuple(types.get(p.name) or self._declared_type(p, groups) for p in parameters)
+
+    def _declared_type(self, parameter: Parameter, groups: Iterator[int]) -> ArgumentType:
+        kind, dtype, ndim = parameter.kind, parameter.dtype, 1 if parameter.flat else parameter.ndim
+        if kind in ("int", "float"):
+            return ScalarType(ir.I64 if kind == "int" else ir.F64, plain=True)
+        if kind == "scalar" and dtype is not None:
+            return ScalarType(dtype)
+        if kind == "array" and dtype is not None and ndim is not None:
+            return ArrayType(dtype, ndim, ndim - 1 if ndim else None, next(groups))
+        names = ", ".join(p.name for p in self.parameters)
+        raise TypesNeeded(
+            f"the {'value' if kind == 'const' else 'type'} of {parameter.name} is not known",
+            parameter.span,
+            f'pass example arguments, as in {self.name}.emit("ptx", {names})',
+        )
+
+    def _match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+        span = self.definition.span
+        return arguments.match(self.name, span, self.parameters, self.constants, args, kwargs)
+
+    def _compile(self, specialisation: Specialisation) -> Compiled:
+        compiled = self._compiled.get(specialisation)
+        if compiled is None or not compiled.lowered.is_current():
+            if compiled is not None or len(self._compiled) >= _MAX_SPECIALISATIONS:
+                self._compiled.clear()
+                self._repeats.clear()
+            compiled = Compiled(self.definition.lower(specialisation, self.constants))
+            self._compiled[specialisation] = compiled
+        return compiled
+
+
+class TypesNeeded(CompileError):
+    """A listing was asked of a kernel that specialises on arguments that it has not been given."""
+
+
+def load(
+    text: str,
+    scope: Mapping[str, object],
+    lang: str | None = None,
+    entry: str | None = None,
+    constants: Mapping[str, object] | None = None,
+    name: str = "<kernel>",
+) -> tuple[Module, dict[str, Kernel]]:
+    """Parse a cell or file, and make a Kernel of each kernel in it."""
+    source, constants = clean(text, name), constants or {}
+    language = lang or frontends.detect(source.text)
+    module = frontends.front_end(language).parse(source, scope, entry, constants)
+    if entry is not None and entry not in module.kernels:
+        found = f"it has {', '.join(module.kernels)}" if module.kernels else ""
+        raise CompileError(f"the source has no kernel called {entry}", hint=found)
+    return module, {n: Kernel(module, d, constants) for n, d in module.kernels.items()}
+
+
+def compile(
+    source: str,
+    lang: str | None = None,
+    entry: str | None = None,
+    constants: Mapping[str, object] | None = None,
+) -> Kernel:
+    """Make a Kernel from source text.
+
+    `lang` is detected when left out. `entry` names the kernel where there are several, and
+    `constants` gives values to compile-time parameters and to the outside names that it uses.
+    Where every parameter has a declared type, errors in the body are raised here too.
+    """
+    if not isinstance(source, str):
+        raise CompileError(
+            f"compile takes source text, not a {type(source).__name__}",
+            hint="for a function, use @kaio_nb.kernel; for a file, pass its read_text()",
+        )
+    _, kernels = load(source, {}, lang, entry, constants)
+    if entry is None and not kernels:
+        raise CompileError(
+            "the source has no kernel",
+            hint="a kernel is a function that returns nothing and that no other calls",
+        )
+    if entry is None and len(kernels) > 1:
+        raise CompileError(
+            f"the source has several kernels: {', '.join(kernels)}",
+            hint=f'choose one, as in entry="{next(iter(kernels))}"',
+        )
+    result = kernels[entry or next(iter(kernels))]
+    with contextlib.suppress(TypesNeeded):
+        result._compile(Specialisation(result._types({})))
+    return result
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make a Kernel from a `def` in the kernel language. It is compiled when first launched."""
+    from kaio_nb.frontends.python import from_function
+
+    module = from_function(function)
+    result = Kernel(module, next(iter(module.kernels.values())), {})
+    result.__doc__ = function.__doc__ or result.__doc__
+    return result

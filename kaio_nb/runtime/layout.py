@@ -1,0 +1,66 @@
+"""Arithmetic on strided arrays. Strides count bytes here, as in numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def dense_strides(shape: Sequence[int], itemsize: int) -> Shape:
+    """The strides of a C-contiguous array."""
+    strides = []
+    for extent in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= max(extent, 1)
+    return tuple(reversed(strides))
+
+
+def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    wanted = dense_strides(shape, itemsize)
+    return 0 in shape or all(
+        n == 1 or s == w for n, s, w in zip(shape, strides, wanted, strict=True)
+    )
+
+
+def reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The lowest byte and the one past the highest, counted from the first element."""
+    if 0 in shape:
+        return 0, 0
+    low, high = 0, itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def select(shape: Shape, strides: Shape, key: object) -> tuple[int, Shape, Shape]:
+    """The offset, shape and strides that integers, slices, None and `...` pick out."""
+    items: list[Any] = list(key) if isinstance(key, tuple) else [key]
+    missing = len(shape) - sum(item is not None and item is not ... for item in items)
+    if missing < 0:
+        raise IndexError(f"too many indices for an array of shape {shape}")
+    at = next((n for n, item in enumerate(items) if item is ...), len(items))
+    items[at : at + 1] = [slice(None)] * missing
+
+    offset, axes, source = 0, [], zip(shape, strides, strict=True)
+    for item in items:
+        if item is None:
+            axes.append((1, 0))
+            continue
+        extent, stride = next(source, (0, 0))
+        try:
+            chosen = range(extent)[item]
+        except IndexError:
+            raise IndexError(f"index {item} is out of bounds for an axis of {extent}") from None
+        except TypeError:
+            raise IndexError("a device array takes only integers and slices as indices") from None
+        if isinstance(chosen, range):
+            offset += chosen.start * stride if chosen else 0
+            axes.append((len(chosen), chosen.step * stride))
+        else:
+            offset += chosen * stride
+    return offset, tuple(n for n, _ in axes), tuple(s for _, s in axes)

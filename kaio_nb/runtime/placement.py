@@ -1,0 +1,158 @@
+"""Puts a launch's arrays where a backend can reach them, and brings back those that it wrote."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Backend, Pointer
+from kaio_nb.errors import LaunchError
+from kaio_nb.frontends.protocol import ArrayType, Parameter
+from kaio_nb.runtime import device_array, layout, regions
+from kaio_nb.runtime.arrays import Array, is_writeable, locate
+from kaio_nb.runtime.device_array import DeviceArray
+from kaio_nb.runtime.layout import Shape
+
+# How hard numpy tries to prove that two interleaved views are apart.
+_OVERLAP_WORK = 100_000
+
+
+@dataclass(frozen=True)
+class Form:
+    """An array as the kernel sees it. Strides count elements."""
+
+    type: ArrayType
+    shape: Shape
+    strides: Shape
+
+
+class Placement:
+    """The plan for one launch's arrays. Making it copies nothing.
+
+    An array is used in place if it is on the backend's device, and otherwise its region is copied
+    there as it lies. One whose layout the kernel cannot address is packed: copied C-contiguous.
+    """
+
+    def __init__(
+        self, parameters: Sequence[Parameter], arrays: Mapping[str, Array], backend: Backend
+    ) -> None:
+        self.backend, self.arrays = backend, arrays
+        self._parameters = {p.name: p for p in parameters if p.name in arrays}
+        packs: dict[object, list[str]] = {}
+        for name, array in arrays.items():
+            if _must_pack(self._parameters[name], array):
+                packs.setdefault(_identity(array), []).append(name)
+        packed = {name for names in packs.values() for name in names}
+        self._packs = list(packs.values())
+        self._regions = []
+        for region in regions.find({n: a for n, a in arrays.items() if n not in packed}):
+            if region.is_sparse and not self._reaches(region):
+                self._packs.append(list(region.arrays))
+            else:
+                self._regions.append(region)
+
+        groups = [(list(r.arrays), r.nbytes, False) for r in self._regions]
+        groups += [(names, arrays[names[0]].nbytes, True) for names in self._packs]
+        self.forms = {
+            name: _form(self._parameters[name], arrays[name], group, nbytes, packed)
+            for group, (names, nbytes, packed) in enumerate(groups)
+            for name in names
+        }
+
+    def _reaches(self, region: regions.Region) -> bool:
+        return region.home is self.backend or (region.home is None and self.backend.on_host)
+
+    @property
+    def in_place(self) -> bool:
+        return not self._packs and all(map(self._reaches, self._regions))
+
+    def check_writes(self, written: Collection[str]) -> None:
+        for name in written:
+            if not is_writeable(self.arrays[name]):
+                raise LaunchError(
+                    f"the kernel writes to {name}, but that array is read-only",
+                    self._parameters[name].span,
+                    f"pass a copy that can be written: {name} = {name}.copy()",
+                )
+        for names in self._packs:
+            for name in names:
+                for other in self.arrays:
+                    if (
+                        other not in names
+                        and {name, other} & {*written}
+                        and self._share(name, other)
+                    ):
+                        raise LaunchError(
+                            f"{name} and {other} share memory and one is written, but {name} has "
+                            "a layout that this kernel can use only through a copy",
+                            self._parameters[name].span,
+                            "make both from one C-contiguous array in native byte order",
+                        )
+
+    def _share(self, *names: str) -> bool:
+        first, second = (self.arrays[name] for name in names)
+        if len(regions.find({"first": first, "second": second})) > 1:
+            return False
+        if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+            return True
+        return np.may_share_memory(first, second, _OVERLAP_WORK)  # type: ignore[arg-type]
+
+    def send(self) -> dict[str, Pointer]:
+        """Each array's first element, on the backend."""
+        pointers = {}
+        for region in self._regions:
+            start = region.start() if self._reaches(region) else region.copy_to(self.backend)
+            for name, offset in region.offsets.items():
+                pointers[name] = Pointer(start.memory, start.offset + offset)
+        for names in self._packs:
+            array = self.arrays[names[0]]
+            copy = device_array.empty(self.backend, array.shape, array.dtype)
+            copy[...] = array
+            pointers |= dict.fromkeys(names, copy._pointer)
+        return pointers
+
+    def fetch(self, pointers: Mapping[str, Pointer], written: Collection[str]) -> None:
+        """Copy back the elements of the written arrays that were not used in place."""
+        moved = {name for r in self._regions if not self._reaches(r) for name in r.arrays}
+        packed = {name for names in self._packs for name in names}
+        for name in (moved | packed).intersection(written):
+            array, pointer = self.arrays[name], pointers[name]
+            if name in moved and isinstance(array, np.ndarray) and array.flags.forc:
+                regions.read(self.backend, pointer, array.reshape(-1, order="A").view(np.uint8))
+                continue
+            dtype = array.dtype.newbyteorder("=")
+            dense = layout.dense_strides(array.shape, dtype.itemsize)
+            strides = dense if name in packed else array.strides
+            array[...] = DeviceArray(self.backend, pointer, dtype, array.shape, strides)
+
+
+def _identity(array: Array) -> object:
+    return locate(array), array.dtype, array.shape, array.strides
+
+
+def _must_pack(parameter: Parameter, array: Array) -> bool:
+    size = array.dtype.itemsize
+    if parameter.flat or parameter.dense:  # noqa: SIM102
+        if not layout.is_dense(array.shape, array.strides, size):
+            return True
+    steps = [
+        stride for extent, stride in zip(array.shape, array.strides, strict=True) if extent > 1
+    ]
+    return not array.dtype.isnative or any(n % size for n in (locate(array)[1], *steps))
+
+
+def _form(parameter: Parameter, array: Array, group: int, nbytes: int, packed: bool) -> Form:
+    size = array.dtype.itemsize
+    shape = (math.prod(array.shape),) if parameter.flat else array.shape
+    if packed or layout.is_dense(array.shape, array.strides, size):
+        strides = layout.dense_strides(shape, 1)
+    else:
+        strides = tuple(stride // size for stride in array.strides)
+    unit = next((a for a in reversed(range(len(shape))) if strides[a] == 1), None)
+    dtype = ir.from_numpy(array.dtype)
+    assert dtype is not None
+    return Form(ArrayType(dtype, len(shape), unit, group, nbytes >= 2**31), shape, strides)

@@ -1,0 +1,23 @@
+"""What the notebook layer may set for the whole process. Importing this loads nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class Settings:
+    """`backend` is the default, ahead of KAIO_BACKEND.
+
+    `intercept` is given each direct launch's `Call` to run in its own way. Where there is none,
+    `first_launch` sees each kernel's first direct launch before it runs.
+    """
+
+    backend: str | None = None
+    intercept: Callable[[Any], None] | None = None
+    first_launch: Callable[[Any], None] | None = None
+
+
+settings = Settings()
