@@ -1,0 +1,50 @@
+"""How the simulator holds a value for many threads at once.
+
+A value is a 1-D array with an element for each thread that is running, or with a single element
+that they all share. It is never changed in place, so anyone may keep a reference to it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kaio_nb import ir
+
+Value = NDArray[Any]
+
+UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def constant(value: ir.Const) -> Value:
+    return np.array([value.bits], UNSIGNED[value.type.size]).view(value.type.numpy)
+
+
+def bits(value: Value) -> Value:
+    return value.view(UNSIGNED[value.itemsize])
+
+
+def spread(value: Value, count: int) -> Value:
+    """With an element for each of `count` threads."""
+    return value if len(value) == count else value.repeat(count)
+
+
+def pick(value: Value, chosen: Value | slice) -> Value:
+    """The value for some of the threads."""
+    return value if len(value) == 1 else value[chosen]
+
+
+def number(value: Value, position: int) -> ir.Number:
+    """One thread's value, as a Python number."""
+    element = value[position if len(value) > 1 else 0]
+    return element.item() if value.dtype.kind in "biu" else float(element)  # type: ignore[no-any-return]
+
+
+def run_starts(keys: Value) -> Value:
+    """True at the first of each run of equal keys."""
+    starts = np.empty(len(keys), bool)
+    starts[:1] = True
+    np.not_equal(keys[1:], keys[:-1], out=starts[1:])
+    return starts

@@ -1,0 +1,83 @@
+"""Finds the loops that may be waiting for another thread, and what would show their progress."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from kaio_nb import ir
+
+
+@dataclass(frozen=True, eq=False)
+class Wait:
+    """A loop is stalled when its `inputs` give the same values in two turns running.
+
+    `polls` are those of them that another thread can change.
+    """
+
+    loop: ir.Loop | ir.For
+    inputs: frozenset[ir.Statement]
+    polls: tuple[ir.Load | ir.Atomic, ...]
+
+
+def storage(buffer: ir.Buffer) -> Hashable:
+    """Equal for buffers that may overlap. All dynamic shared memory is one."""
+    if buffer.space == "global" and buffer.group >= 0:
+        return buffer.group
+    return "dynamic" if buffer.space == "shared" and buffer.shape is None else buffer
+
+
+def find_waits(function: ir.Function, every_loop: bool) -> dict[ir.Label, Wait]:
+    """With `every_loop`, those that poll nothing are included: if one stalls it never ends."""
+    written = {storage(b) for b in ir.written_buffers(function.body) if b.space != "local"}
+    waits = {}
+    for loop in ir.walk(function.body):
+        if isinstance(loop, ir.Loop) or (isinstance(loop, ir.For) and _leaves_early(loop)):
+            inputs = _inputs(loop)
+            polls = tuple(
+                s
+                for s in ir.accesses(loop.body)
+                if s in inputs
+                and not isinstance(s, ir.Store)
+                and (is_explicit(s) or storage(s.access.buffer) in written)
+            )
+            if isinstance(loop, ir.For) and not any(map(is_explicit, polls)):
+                continue
+            if polls or (every_loop and not loop.span.via):
+                waits[loop.label] = Wait(loop, frozenset(inputs), polls)
+    return waits
+
+
+def is_explicit(poll: ir.Load | ir.Atomic) -> bool:
+    return isinstance(poll, ir.Atomic) or poll.volatile
+
+
+def _leaves_early(loop: ir.For) -> bool:
+    return any(isinstance(s, (ir.Break, ir.Return)) for s in ir.walk(loop.body))
+
+
+def _inputs(loop: ir.Loop | ir.For) -> set[ir.Statement]:
+    """The reads of variables and memory in a loop that its branches depend on."""
+    makers: dict[Hashable, list[ir.Statement]] = defaultdict(list)
+    pending: list[Hashable] = []
+    for s in ir.walk(loop.body):
+        if isinstance(s, (ir.If, ir.For)):
+            pending += ir.operands(s)
+        elif isinstance(s, ir.Write):
+            makers[s.slot].append(s)
+        elif (temp := ir.defined(s)) is not None:
+            makers[temp].append(s)
+        if isinstance(s, (ir.Store, ir.Atomic)):
+            makers[storage(s.access.buffer)].append(s)
+    inputs: set[ir.Statement] = set()
+    while pending:
+        for s in makers.pop(pending.pop(), ()):
+            pending += ir.operands(s)
+            if isinstance(s, ir.Read):
+                inputs.add(s)
+                pending.append(s.slot)
+            elif isinstance(s, (ir.Load, ir.Atomic)):
+                inputs.add(s)
+                pending.append(storage(s.access.buffer))
+    return inputs
