@@ -3,7 +3,7 @@
 It is a stored format. Each line is `// kaio_nb <what> <JSON>`, and the first gives the version:
 
     // kaio_nb signature 1
-    // kaio_nb kernel {"name": "saxpy", "entry": "saxpy"}
+    // kaio_nb kernel {"name": "saxpy", "entry": "saxpy", "grid": [2097151, 65535, 65535]}
     // kaio_nb array {"name": "x", "dtype": "f32", "strides": [1], "group": 0}
     // kaio_nb scalar {"name": "a", "dtype": "f32"}
     // kaio_nb site {"kind": "print", "line": 3, "text": ["a = ", {"type": "f32"}, "\\n"]}
@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from kaio_nb import ir
-from kaio_nb.errors import CompileError
+from kaio_nb.errors import CompileError, Dim3
 from kaio_nb.source import Source, Span
 
 VERSION = 1
@@ -82,12 +82,16 @@ Argument = Array | Scalar | Constant
 
 @dataclass(frozen=True)
 class Signature:
-    """`name` is the kernel's as the user wrote it, and `entry` is its name in the PTX."""
+    """`name` is the kernel's as the user wrote it, and `entry` is its name in the PTX.
+
+    `grid_limit` is as in `ir.Function`.
+    """
 
     name: str
     entry: str
     arguments: tuple[Argument, ...]
     sites: tuple[Site, ...] = ()
+    grid_limit: Dim3 | None = None
 
 
 def argument(param: ir.Param) -> Argument:
@@ -112,10 +116,8 @@ def site(s: ir.Load | ir.Store | ir.Atomic | ir.Check | ir.Print) -> Site:
 
 def write(signature: Signature) -> list[str]:
     """Comment lines, in ASCII whatever the names and texts hold."""
-    rows: list[tuple[str, object]] = [
-        ("signature", VERSION),
-        ("kernel", {"name": signature.name, "entry": signature.entry}),
-    ]
+    kernel = _filled(name=signature.name, entry=signature.entry, grid=signature.grid_limit or "")
+    rows: list[tuple[str, object]] = [("signature", VERSION), ("kernel", kernel)]
     for a in signature.arguments:
         if isinstance(a, Constant):
             rows.append(("const", vars(a)))
@@ -131,7 +133,7 @@ def write(signature: Signature) -> list[str]:
 def parse(source: Source) -> Signature | None:
     """The signature that the text states, or None for PTX that is not ours."""
     rows = [
-        (Span(source, number), *found.groups())
+        (Span(source, number), found[1], found[2])
         for number, line in enumerate(source.lines, 1)
         if (found := _LINE.match(line))
     ]
@@ -150,7 +152,12 @@ def parse(source: Source) -> Signature | None:
     sites: list[Site] = []
     try:
         span, _, text = rows[1]
-        name, entry = (_typed(json.loads(text)[key], str) for key in ("name", "entry"))
+        kernel = json.loads(text)
+        name, entry = _typed(kernel["name"], str), _typed(kernel["entry"], str)
+        grid_limit = None
+        if "grid" in kernel:
+            x, y, z = (_typed(size, int) for size in kernel["grid"])
+            grid_limit = x, y, z
         for span, what, text in rows[2:]:  # noqa: B007 (the error below names the span)
             if what == "site":
                 sites.append(_read_site(json.loads(text)))
@@ -158,7 +165,7 @@ def parse(source: Source) -> Signature | None:
                 arguments.append(_read_argument(what, json.loads(text)))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise CompileError("this line of the kernel's signature is damaged", span, hint) from None
-    return Signature(name, entry, tuple(arguments), tuple(sites))
+    return Signature(name, entry, tuple(arguments), tuple(sites), grid_limit)
 
 
 def _filled(**items: object) -> dict[str, object]:

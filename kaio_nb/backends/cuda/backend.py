@@ -1,0 +1,140 @@
+"""One NVIDIA GPU, as the runtime sees it."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+
+from cuda.bindings import driver
+
+from kaio_nb import ir
+from kaio_nb.backends.cuda.context import Context, DriverError
+from kaio_nb.backends.cuda.memory import Allocator, download, upload
+from kaio_nb.backends.cuda.program import CudaProgram
+from kaio_nb.backends.cuda.queue import BATCH, STREAM, Queue
+from kaio_nb.backends.protocol import Backend, Bytes, Launch, Limits, Memory, Outcome, Program
+from kaio_nb.codegen import ptx
+from kaio_nb.errors import BackendUnavailable, KernelFault, LaunchError
+from kaio_nb.source import Source
+
+_DLPACK_CUDA = 2
+_LEGACY_STREAMS = (0, 1)
+# The driver compiles for the GPU at hand. These are the targets for which our PTX differs.
+_TARGETS = (80, 75, 70)
+
+
+class CudaBackend(Backend):
+    target = ptx.TARGET
+    is_gpu = True
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.name = f"cuda:{index}" if index else "cuda"
+        self.dlpack_device = _DLPACK_CUDA, index
+        try:
+            self._start(index)
+        except (MemoryError, DriverError, KernelFault) as error:
+            reason = getattr(error, "message", error)
+            hint = getattr(error, "hint", "") or "see with nvidia-smi what else is using it"
+            raise BackendUnavailable(f"{self.name} cannot start: {reason}", hint=hint) from None
+
+    def _start(self, index: int) -> None:
+        context = self.context = Context(index)
+        major, minor = (context.attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        name = (
+            context.call(driver.cuDeviceGetName, 256, context.device).partition(b"\0")[0].decode()
+        )
+        self.sm = 10 * major + minor
+        self.device = f"{name} (sm_{self.sm})"
+        if self.sm < _TARGETS[-1]:
+            raise BackendUnavailable(
+                f"{self.device} is too old: the cuda backend needs sm_70 (Volta) or later",
+                hint="the cpu backend runs the same kernels",
+            )
+        self.limits = Limits(shared_bytes=context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        with context:
+            self._queue = Queue(context)
+            self._allocator = Allocator(context, self._queue)
+
+    def refusal(self, function: ir.Function) -> str | None:
+        return "; ".join(self.context.lost) if self.context.lost else None
+
+    def load(self, function: ir.Function) -> CudaProgram:
+        arch = f"sm_{next(sm for sm in _TARGETS if sm <= self.sm)}"
+        text = Source(ptx.write(function, arch).text, "<ptx>")
+        return CudaProgram(self._queue, text, ptx.entry_name(function), function)
+
+    def load_ptx(self, text: Source, entry: str, function: ir.Function) -> CudaProgram:
+        """Load PTX as it is, with no checks, and no way to interrupt it.
+
+        `function` has no body, and its `layout` is the entry's parameters.
+        """
+        return CudaProgram(self._queue, text, entry, function)
+
+    def allocate(self, nbytes: int) -> Memory:
+        return self._allocator.allocate(nbytes)
+
+    def upload(self, memory: Memory, offset: int, data: Bytes) -> None:
+        if data.size:
+            upload(self._queue, memory.address + offset, data)
+
+    def download(self, memory: Memory, offset: int, out: Bytes) -> None:
+        if out.size:
+            download(self._queue, memory.address + offset, out)
+
+    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
+        if nbytes:
+            ends = to.address + to_offset, source.address + offset
+            with self.context:
+                self.context.call(driver.cuMemcpyDtoDAsync, *ends, nbytes, STREAM)
+
+    def wait(self) -> Outcome | None:
+        if self.context.lost:  # that was raised when it happened, and nothing is left to wait for
+            return None
+        with self.context:
+            return self._queue.wait()
+
+    def has_fault(self) -> bool:
+        return self._queue.has_fault()
+
+    def device_of(self, address: int) -> int:
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        try:
+            with self.context:
+                return int(self.context.call(driver.cuPointerGetAttribute, ordinal, address))
+        except DriverError:
+            raise LaunchError(
+                "an array claims to be on a CUDA device, but the driver does not know its memory"
+            ) from None
+
+    def follow(self, stream: int) -> None:
+        if stream not in _LEGACY_STREAMS:
+            with self.lock, self.context:
+                self._queue.follow(stream)
+
+    def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:
+        """By the GPU's own clock. A fault stays for the next `wait`."""
+        call, seconds = self.context.call, []
+        # Newer bindings ask for a form of this function that drivers before 570 lack.
+        elapsed, milliseconds = (
+            self.context.entry_point("cuEventElapsedTime", 2000),
+            ctypes.c_float(),
+        )
+        with self.context:
+            events = [call(driver.cuEventCreate, 0) for _ in range(min(repeats, BATCH) + 1)]
+            try:
+                for done in range(0, repeats, BATCH):
+                    marks = events[: min(repeats - done, BATCH) + 1]
+                    call(driver.cuEventRecord, marks[0], STREAM)
+                    for mark in marks[1:]:
+                        program.launch(launch)
+                        call(driver.cuEventRecord, mark, STREAM)
+                    self._queue.drain()
+                    for pair in itertools.pairwise(ctypes.c_void_p(int(mark)) for mark in marks):
+                        if result := elapsed(ctypes.byref(milliseconds), *pair):
+                            raise self.context.error(result, "to time a launch")
+                        seconds.append(milliseconds.value / 1000)
+            finally:
+                for event in events:
+                    driver.cuEventDestroy(event)
+        return seconds

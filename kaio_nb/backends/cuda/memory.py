@@ -1,0 +1,110 @@
+"""Device memory from a stream-ordered pool, and copies between it and the host."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from kaio_nb.backends.cuda.context import Context
+from kaio_nb.backends.cuda.queue import STREAM, Queue
+from kaio_nb.backends.protocol import Bytes, Memory
+from kaio_nb.errors import KernelError
+
+_KEPT_SHARE = 1 / 32  # of the GPU's memory, which the pool holds on to while it is unused
+_PIN_BYTES = 4 << 20  # from here on, pinning the user's pages costs less than the driver's staging
+
+
+class Allocator:
+    def __init__(self, context: Context, queue: Queue) -> None:
+        self.context, self.queue = context, queue
+        self.total = int(context.call(driver.cuDeviceTotalMem, context.device))
+        self.pool = self._new_pool() if context.attribute("MEMORY_POOLS_SUPPORTED") else None
+
+    def _new_pool(self) -> Any:
+        """Our own, so that its settings do not change another library's."""
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = int(self.context.device)
+        pool = self.context.call(driver.cuMemPoolCreate, properties)
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        kept = driver.cuuint64_t(int(self.total * _KEPT_SHARE))
+        self.context.call(driver.cuMemPoolSetAttribute, pool, threshold, kept)
+        return pool
+
+    def allocate(self, nbytes: int) -> Memory:
+        if nbytes == 0:
+            return Memory(0, 0, None)
+        with self.context:
+            address = self._take(nbytes)
+            if address is None:
+                self.queue.drain()
+                self.queue.tidy()
+                address = self._take(nbytes)
+            if address is None:
+                if self.pool is not None:
+                    self.context.call(driver.cuMemPoolTrimTo, self.pool, 0)
+                free = self.context.call(driver.cuMemGetInfo)
+                raise MemoryError(
+                    f"the GPU has no room for {nbytes:,} bytes: {free:,} of {self.total:,} are free"
+                )
+        return Memory(address, nbytes, _Allocation(self, address))
+
+    def _take(self, nbytes: int) -> int | None:
+        if nbytes <= self.total:
+            with contextlib.suppress(MemoryError):
+                if self.pool is None:
+                    return int(self.context.call(driver.cuMemAlloc, nbytes))
+                take = driver.cuMemAllocFromPoolAsync
+                return int(self.context.call(take, nbytes, self.pool, STREAM))
+        return None
+
+    def free(self, address: int) -> None:
+        """The collector calls this on any thread and at any moment, so it never waits."""
+        if self.pool is None:
+            self.queue.when_idle(driver.cuMemFree, address)
+            return
+        with contextlib.suppress(KernelError), self.context:
+            driver.cuMemFreeAsync(address, STREAM)
+            self.queue.freed = True
+
+
+class _Allocation:
+    __slots__ = ("address", "allocator")
+
+    def __init__(self, allocator: Allocator, address: int) -> None:
+        self.allocator, self.address = allocator, address
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.allocator.free(self.address)
+
+
+def upload(queue: Queue, address: int, data: Bytes) -> None:
+    with queue.context:
+        queue.drain()  # the copy would wait too, but could not be interrupted
+        with _pinned(data) as host:
+            queue.context.call(driver.cuMemcpyHtoD, address, host, data.size)
+
+
+def download(queue: Queue, address: int, out: Bytes) -> None:
+    with queue.context:
+        queue.drain()
+        with _pinned(out) as host:
+            queue.context.call(driver.cuMemcpyDtoH, host, address, out.size)
+
+
+@contextlib.contextmanager
+def _pinned(data: Bytes) -> Iterator[int]:
+    """The driver refuses some pages, such as read-only or pinned ones. They are copied as is."""
+    address = data.ctypes.data
+    pinned = data.size >= _PIN_BYTES and not driver.cuMemHostRegister(address, data.size, 0)[0]
+    try:
+        yield address
+    finally:
+        if pinned:
+            driver.cuMemHostUnregister(address)

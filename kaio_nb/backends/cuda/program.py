@@ -1,0 +1,193 @@
+"""A kernel that is loaded on the GPU, and its launch."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+from kaio_nb import ir
+from kaio_nb.backends.cuda.context import DriverError, Result
+from kaio_nb.backends.cuda.queue import BATCH, Description, Queue
+from kaio_nb.backends.protocol import Launch, Outcome, Program
+from kaio_nb.codegen import status
+from kaio_nb.errors import CompileError, Dim3, LaunchError
+from kaio_nb.source import Source, Span
+
+# CUlaunchConfig: grid, block and shared bytes, then the default stream and no attributes.
+_CONFIG = "<7I28x"
+_CODES = {
+    ir.BOOL: "?", ir.I8: "b", ir.U8: "B", ir.I16: "h", ir.U16: "H", ir.I32: "i", ir.U32: "I",
+    ir.I64: "q", ir.U64: "Q", ir.F16: "e", ir.BF16: "H", ir.F32: "f", ir.F64: "d",
+}  # fmt: skip
+_LOG_BYTES = 16384
+_LOG_LINE = re.compile(r"line (\d+); (?:error|fatal)\s*: (.*)")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one block needs. `occupancy` is the share of a multiprocessor's warps that can run."""
+
+    registers: int  # for each thread
+    local_bytes: int  # for each thread: local arrays and spilled registers
+    shared_bytes: int
+    blocks_per_multiprocessor: int
+    occupancy: float
+
+
+class CudaProgram(Program):
+    """`function` gives the name, the parameters and the sites of the entry in `ptx`.
+
+    The launch's ticket and the status buffer always follow the parameters; the driver reads only
+    as many as the entry declares.
+    """
+
+    def __init__(self, queue: Queue, ptx: Source, entry: str, function: ir.Function) -> None:
+        self._queue, self._module = queue, None
+        context = queue.context
+        with context:
+            queue.drain()  # loading may wait for running kernels
+            queue.tidy()
+            self._module = _load(queue, ptx)
+            self._handle = context.call(driver.cuModuleGetFunction, self._module, entry.encode())
+            self._shared_limit = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        layout, sites = function.layout(), status.sites(function)
+        self._pointers = [at for at, value in enumerate(layout) if isinstance(value, ir.Buffer)]
+        self._description = Description(function, sites, self._pointers)
+        self._prints = any(isinstance(site, ir.Print) for site in sites)
+        types = [ir.U64 if isinstance(value, ir.Buffer) else value.type for value in layout]
+        self._bf16s = [at for at, type in enumerate(types) if type is ir.BF16]
+
+        # One call packs the configuration and every parameter, each in eight bytes of its own.
+        types += [ir.U32, ir.U64]
+        packing = struct.Struct(_CONFIG + "".join(f"{_CODES[t]}{8 - t.size}x" for t in types))
+        self._pack = packing.pack_into
+        self._packed = (ctypes.c_uint64 * (packing.size // 8))()
+        first = ctypes.addressof(self._packed) + struct.calcsize(_CONFIG)
+        places = (ctypes.c_void_p * len(types))(*range(first, first + 8 * len(types), 8))
+        self._arguments = self._packed, ctypes.c_void_p(int(self._handle)), places, None
+        self._start = context.entry_point("cuLaunchKernelEx", 11060)
+
+    def __del__(self) -> None:
+        if self._module is not None and driver is not None:
+            self._queue.when_idle(driver.cuModuleUnload, self._module)
+
+    def launch(self, launch: Launch) -> Outcome | None:
+        if not self._prints:
+            self._enqueue(launch)
+            return None
+        queue = self._queue
+        with queue.context:
+            if earlier := queue.wait():
+                return earlier
+            try:
+                self._enqueue(launch)
+                return queue.wait_for_prints()
+            except KeyboardInterrupt:
+                if not queue.stopping:
+                    queue.stop()
+                raise
+
+    def _enqueue(self, launch: Launch) -> None:
+        queue = self._queue
+        if queue.context.lost or queue.stopping or launch.shared_bytes > self._shared_limit:
+            self._prepare(launch)
+        values: list[Any] = list(launch.values)
+        for at in self._pointers:
+            pointer = values[at]
+            values[at] = pointer.memory.address + pointer.offset
+        for at in self._bf16s:
+            values[at] = ir.const(ir.BF16, values[at]).bits
+        grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
+        ticket = queue.ticket = queue.ticket + 1
+        self._pack(self._packed, 0, *grid, *block, shared_bytes, *values, ticket, queue.status)
+        queue.queued.append((ticket, self._description, grid, block, shared_bytes, values))
+        if self._start(*self._arguments):
+            self._retry(launch)
+        if not ticket % BATCH:
+            with queue.context:
+                queue.end_batch()
+
+    def _prepare(self, launch: Launch) -> None:
+        """More than 48 KB of shared memory has to be asked for."""
+        queue, context = self._queue, self._queue.context
+        with context:
+            if queue.stopping:
+                queue.drain()
+            if launch.shared_bytes <= self._shared_limit:
+                return
+            total = launch.shared_bytes + self._attribute("SHARED_SIZE_BYTES")
+            if total > (limit := context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
+                raise LaunchError(
+                    f"a block needs {total:,} bytes of shared memory, and this GPU has {limit:,}"
+                )
+            attribute = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            context.call(driver.cuFuncSetAttribute, self._handle, attribute, launch.shared_bytes)
+            self._shared_limit = launch.shared_bytes
+
+    def _retry(self, launch: Launch) -> None:
+        """The first try does not spend time on making our context current, as it mostly is."""
+        context, entry = self._queue.context, self._queue.queued.pop()
+        context.adopt_thread()
+        with context:
+            result = self._start(*self._arguments)
+            if not result:
+                self._queue.queued.append(entry)
+                return
+            name = self._description.function.name
+            most = self._attribute("MAX_THREADS_PER_BLOCK")
+            if (
+                result == Result.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+                or math.prod(launch.block) > most
+            ):
+                raise LaunchError(
+                    f"{name} uses {self._attribute('NUM_REGS')} registers in each thread, and a "
+                    f"block of it can have at most {most} threads on this GPU",
+                    hint="use a smaller block",
+                )
+        error = context.error(result, f"to launch {name}")
+        raise LaunchError(error.message) if isinstance(error, DriverError) else error
+
+    def resources(self, block: Dim3, shared_bytes: int = 0) -> Resources:
+        context, threads = self._queue.context, math.prod(block)
+        self._prepare(Launch((1, 1, 1), block, shared_bytes, ()))
+        with context:
+            count = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            blocks = int(context.call(count, self._handle, threads, shared_bytes))
+            warps = context.attribute("MAX_THREADS_PER_MULTIPROCESSOR") // 32
+            return Resources(
+                self._attribute("NUM_REGS"),
+                self._attribute("LOCAL_SIZE_BYTES"),
+                self._attribute("SHARED_SIZE_BYTES") + shared_bytes,
+                blocks,
+                blocks * math.ceil(threads / 32) / warps,
+            )
+
+    def _attribute(self, name: str) -> int:
+        attribute = _function_attribute(name)
+        return int(self._queue.context.call(driver.cuFuncGetAttribute, attribute, self._handle))
+
+
+def _function_attribute(name: str) -> Any:
+    return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
+def _load(queue: Queue, ptx: Source) -> Any:
+    """The driver refuses text that is not ASCII, even in a comment."""
+    text, log = ptx.text.encode("ascii", "replace") + b"\0", bytearray(_LOG_BYTES)
+    option = driver.CUjit_option
+    options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    try:
+        return queue.context.call(driver.cuModuleLoadDataEx, text, 2, options, [log, len(log)])
+    except DriverError as error:
+        said = log.partition(b"\0")[0].decode(errors="replace").strip()
+        too_new = error.code == "UNSUPPORTED_PTX_VERSION"
+        hint = "lower its .version, or update the driver" if too_new else ""
+        found = _LOG_LINE.search(said)
+        message = f"the CUDA driver rejects this PTX: {found[2] if found else said or error.code}"
+        raise CompileError(message, Span(ptx, int(found[1])) if found else None, hint) from None

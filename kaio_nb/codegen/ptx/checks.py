@@ -1,0 +1,137 @@
+"""Writes checks, prints and polls: all that calls the functions in `reports`.
+
+A branch between two loads would keep the second from starting until the first check is decided.
+So a checked load is predicated, and its branch is owed until the thread is about to do something
+that can be seen, or to overwrite a value that the report needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kaio_nb import ir
+from kaio_nb.codegen import status
+from kaio_nb.codegen.ptx.assembly import Assembly
+from kaio_nb.codegen.ptx.reports import Reporters
+from kaio_nb.frontends.ptx import signature
+
+_MOST_OWED = 6  # a thread has seven predicate registers
+
+
+@dataclass(frozen=True, slots=True)
+class _Owed:
+    holds: str
+    label: str
+    site: status.Site
+
+
+class Checks:
+    def __init__(self, out: Assembly, body: ir.Body, sites: list[status.Site]) -> None:
+        self.out = out
+        self.reporters = Reporters()
+        self._numbers = {site: number for number, site in enumerate(sites, 1)}
+        self._owed: list[_Owed] = []
+        self._needed: set[str] = set()
+        self._stubs: list[_Owed] = []
+        self._common: tuple[str, str] | None = None
+        counts = sites and any(
+            isinstance(s, ir.Barrier) and s.scope == "block" for s in ir.walk(body)
+        )
+        self._phase = out.new(ir.U32, "phase") if counts else "0"
+
+    @contextmanager
+    def marked(self) -> Iterator[None]:
+        was, self.out.checking = self.out.checking, True
+        yield
+        self.out.checking = was
+
+    def bounds(self, site: ir.Load | ir.Store | ir.Atomic) -> str:
+        """Owe the access's check, and give the predicate that it passes."""
+        out, holds = self.out, ""
+        with self.marked():
+            for axis in site.access.axes:
+                if axis.checked:  # as unsigned, a negative index is too large
+                    pair = out.operand(axis.index), out.operand(axis.extent)
+                    bits = axis.index.type.bits
+                    if holds:
+                        out.emit(f"setp.lt.and.u{bits}", holds, *pair, holds)
+                    else:
+                        holds = out.compute(f"setp.lt.u{bits}", ir.BOOL, *pair, name="in_bounds")
+        self._owe(holds, "out_of_bounds", site)
+        return holds
+
+    def check(self, site: ir.Check) -> None:
+        with self.marked():
+            self._owe(self.out.operand(site.condition), site.kind, site)
+
+    def before_setting(self, register: str) -> None:
+        if register in self._needed:
+            self.settle()
+
+    def settle(self) -> None:
+        """Emit the branches that are owed, in the order of their checks."""
+        if not self._owed:
+            return
+        with self.marked():
+            for owed in self._owed:
+                self.out.jump(owed.label, when=f"!{owed.holds}")
+        self._stubs += self._owed
+        self._owed = []
+        self._needed.clear()
+
+    def print(self, site: ir.Print) -> None:
+        self._report(signature.PRINT, site)
+
+    def poll(self, waiting: bool, when: str = "") -> None:
+        self._call(self.reporters.name(signature.POLL), [str(int(waiting))], when)
+
+    def count_barrier(self) -> None:
+        if self._phase != "0":
+            with self.marked():
+                self.out.emit("add.u32", self._phase, self._phase, "1")
+
+    def stubs(self) -> None:
+        """Emit the code that failed checks jump to."""
+        with self.marked():
+            for owed in self._stubs:
+                self.out.span = owed.site.span
+                self.out.place(owed.label)
+                self._report(signature.FAULT, owed.site)
+                self.out.emit("ret")
+
+    def prologue(self) -> None:
+        with self.marked():
+            if self._common:
+                self.out.emit("ld.param.u64", self._common[0], f"[{signature.STATUS}]")
+                self.out.emit("ld.param.u32", self._common[1], f"[{signature.LAUNCH}]")
+            if self._phase != "0":
+                self.out.emit("mov.u32", self._phase, "0")
+
+    def _owe(self, holds: str, kind: str, site: status.Site) -> None:
+        if len(self._owed) == _MOST_OWED:
+            self.settle()
+        self._owed.append(_Owed(holds, self.out.label(kind), site))
+        self._needed.add(holds)
+        self._needed.update(
+            self.out.register(value)
+            for value in status.recorded(site)
+            if isinstance(value, ir.Temp)
+        )
+
+    def _report(self, prefix: str, site: status.Site) -> None:
+        out, values, types = self.out, [str(self._numbers[site])], []
+        for value in status.recorded(site):
+            text = out.operand(value)
+            if value.type is ir.BOOL:
+                text = out.compute("selp.u32", ir.U32, "1", "0", text)
+            values.append(text)
+            types.append(ir.U32 if value.type is ir.BOOL else value.type)
+        self._call(self.reporters.name(prefix, types), values)
+
+    def _call(self, function: str, values: list[str], when: str = "") -> None:
+        if self._common is None:
+            self._common = self.out.new(ir.U64, "status"), self.out.new(ir.U32, "launch")
+        arguments = ", ".join([*self._common, self._phase, *values])
+        self.out.emit("call", function, f"({arguments})", when=when)

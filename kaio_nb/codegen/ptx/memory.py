@@ -1,0 +1,141 @@
+"""Writes the declarations of buffers, and loads, stores and atomics."""
+
+from __future__ import annotations
+
+import textwrap
+
+from kaio_nb import ir
+from kaio_nb.codegen.listing import Line
+from kaio_nb.codegen.ptx.addresses import Addresses
+from kaio_nb.codegen.ptx.assembly import BITS, HELD, INDENT, STORED, Assembly
+from kaio_nb.codegen.ptx.checks import Checks
+from kaio_nb.codegen.ptx.names import Names
+
+_CONST_SPACE_BYTES = 64 * 1024
+
+
+class Memory:
+    def __init__(self, out: Assembly, checks: Checks, body: ir.Body, symbols: Names) -> None:
+        self.out = out
+        self.checks = checks
+        accesses = list(ir.accesses(body))
+        buffers = list(dict.fromkeys(s.access.buffer for s in accesses))
+        self._changing = {
+            s.access.buffer.group
+            for s in accesses
+            if s.access.buffer.space == "global" and (not isinstance(s, ir.Load) or s.volatile)
+        }
+        self._symbols = {
+            b: symbols.fresh(f"{b.name}_{b.space}") for b in buffers if b.space != "global"
+        }
+        self._spaces: dict[ir.Buffer, str] = {}
+        room = _CONST_SPACE_BYTES
+        for buffer in buffers:
+            room -= len(buffer.data) + -len(buffer.data) % 16
+            self._spaces[buffer] = (
+                "global" if buffer.space == "const" and room < 0 else buffer.space
+            )
+        self.addresses = Addresses(out, self._symbols, self._spaces)
+
+    def module_declarations(self) -> list[Line]:
+        lines = []
+        for buffer, symbol in self._symbols.items():
+            if buffer.space == "const":
+                data = buffer.data or b"\0"
+                rows = textwrap.wrap(", ".join(map(str, data)), 96)
+                start = f".{self._spaces[buffer]} .align 16 .b8 {symbol}[{len(data)}] = {{"
+                lines += [Line(t, buffer.span) for t in (start, *(INDENT + r for r in rows), "};")]
+            elif buffer.shape is None:
+                lines.append(Line(f".extern .shared .align 16 .b8 {symbol}[];", buffer.span))
+        return lines
+
+    def kernel_declarations(self) -> list[Line]:
+        return [
+            Line(f"{INDENT}.{b.space} .align 16 .b8 {symbol}[{max(b.nbytes, 1)}];", b.span)
+            for b, symbol in self._symbols.items()
+            if b.space != "const" and b.shape is not None
+        ]
+
+    def prologue(self) -> None:
+        for buffer, symbol in self._symbols.items():
+            if register := self.out.registers.get(buffer):
+                bits = 64 if self._spaces[buffer] == "global" else 32
+                self.out.emit(f"mov.u{bits}", register, symbol)
+
+    def load(self, s: ir.Load) -> None:
+        out, access = self.out, s.access
+        passed = self.checks.bounds(s) if access.checked else ""
+        address = self.addresses.of(access)
+        dest = out.register(s.dest, _element_name(access))
+        self.checks.before_setting(dest)
+        opcode = f"ld{self._qualifiers(s)}.{STORED[access.type]}"
+        if access.type is ir.BOOL:
+            byte = out.new(ir.U32)
+            out.emit(opcode, byte, address, when=passed)
+            out.emit("setp.ne.u32", dest, byte, "0")
+        else:
+            out.emit(opcode, dest, address, when=passed)
+
+    def store(self, s: ir.Store) -> None:
+        out, address = self.out, self._checked_address(s)
+        if isinstance(s.value, ir.Const):
+            value = out.literal(s.value)
+        elif s.value.type is ir.BOOL:
+            value = out.compute("selp.u32", ir.U32, "1", "0", out.operand(s.value))
+        else:
+            value = out.operand(s.value)
+        out.emit(f"st{self._qualifiers(s)}.{STORED[s.access.type]}", address, value)
+
+    def atomic(self, s: ir.Atomic, used: bool) -> None:
+        out, address = self.out, self._checked_address(s)
+        type, space = s.access.type, s.access.buffer.space
+        name = s.name.removeprefix("atomic_")
+        if name in ("min", "max") and type.is_float:
+            self._retried(s, name, address, used)
+            return
+        if name == "add":
+            suffix = {ir.F16: "noftz.f16", ir.I64: "u64"}.get(type, HELD[type])
+        else:
+            suffix = HELD[type] if name in ("min", "max") else BITS[type]
+        values = [out.operand(arg) for arg in s.args]
+        if used or name in ("cas", "exch"):
+            out.emit(f"atom.{space}.{name}.{suffix}", out.register(s.dest), address, *values)
+        else:
+            out.emit(f"red.{space}.{name}.{suffix}", address, *values)
+
+    def _retried(self, s: ir.Atomic, name: str, address: str, used: bool) -> None:
+        """PTX has no float min or max, so swap the result in until nothing came between."""
+        out, type, space = self.out, s.access.type, s.access.buffer.space
+        again, done, bits = out.label(f"atomic_{name}"), out.label("unchanged"), BITS[type]
+        old = out.compute(f"ld.volatile.{space}.{type.name}", type, address, name="old")
+        out.place(again)
+        new = out.compute(f"{name}.{type.name}", type, old, out.operand(s.args[0]), name="new")
+        out.jump(done, when=out.compute(f"setp.eq.{bits}", ir.BOOL, new, old))
+        seen = out.compute(f"atom.{space}.cas.{bits}", type, address, old, new, name="seen")
+        changed = out.compute(f"setp.ne.{bits}", ir.BOOL, seen, old)
+        out.emit(f"mov.{type.name}", old, seen)
+        out.jump(again, when=changed)
+        out.land(done)
+        if used:
+            out.emit(f"mov.{type.name}", out.register(s.dest), old)
+
+    def _checked_address(self, s: ir.Store | ir.Atomic) -> str:
+        if s.access.checked:
+            self.checks.bounds(s)
+        self.checks.settle()
+        return self.addresses.of(s.access)
+
+    def _qualifiers(self, s: ir.Load | ir.Store) -> str:
+        buffer = s.access.buffer
+        space = self._spaces[buffer]
+        if s.volatile and buffer.space in ("global", "shared"):
+            return f".volatile.{space}"
+        if space == "global" and (buffer.space == "const" or buffer.group not in self._changing):
+            return ".global.nc"
+        return f".{space}"
+
+
+def _element_name(access: ir.Access) -> str:
+    texts = [axis.text for axis in access.axes]
+    index = texts[0] if len(texts) == 1 and texts[0].isidentifier() else "val"
+    return f"{access.name or access.buffer.name}_{index}"

@@ -1,0 +1,343 @@
+"""Writes a kernel: its heading, its control flow, and the statements that threads do together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kaio_nb import ir
+from kaio_nb.codegen import status, variables
+from kaio_nb.codegen.listing import Line, Listing
+from kaio_nb.codegen.ptx import conversions, folding, instructions, lanes, names
+from kaio_nb.codegen.ptx.assembly import HELD, INDENT, STORED, Assembly
+from kaio_nb.codegen.ptx.checks import Checks
+from kaio_nb.codegen.ptx.memory import Memory
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.ptx import signature
+from kaio_nb.passes import uniformity
+
+DEFAULT_ARCH = "sm_75"
+# The first version of PTX that has each target, or the oldest that we write.
+ARCHES = {
+    "sm_70": (6, 3), "sm_72": (6, 3), "sm_75": (6, 3), "sm_80": (7, 0), "sm_86": (7, 1),
+    "sm_87": (7, 4), "sm_89": (7, 8), "sm_90": (7, 8), "sm_90a": (8, 0), "sm_100": (8, 6),
+    "sm_100a": (8, 6), "sm_103": (8, 8), "sm_110": (9, 0), "sm_120": (8, 7), "sm_121": (8, 8),
+}  # fmt: skip
+
+# Turns between two polls, by how deep the loops inside go: the work between polls stays bounded.
+_TURNS = (1024, 32, 4, 1)
+_WAITING_TURNS = 64  # each turn of a contended lock is slow
+# The mode, and the operand that bounds the source lane (PTX ISA, "shfl.sync").
+_SHUFFLES = {
+    "shfl_idx": ("idx", "31"),
+    "shfl_up": ("up", "0"),
+    "shfl_down": ("down", "31"),
+    "shfl_xor": ("bfly", "31"),
+}
+_VOTES = {"ballot": "ballot.b32", "warp_any": "any.pred", "warp_all": "all.pred"}
+
+
+def write(function: ir.Function, arch: str | None = None) -> Listing:
+    """PTX for a kernel that has only core and native operations."""
+    arch = arch or DEFAULT_ARCH
+    if arch not in ARCHES:
+        raise CompileError(f"{arch!r} is no PTX target", hint=f"use one of {', '.join(ARCHES)}")
+    return _Writer(function, arch).listing()
+
+
+def entry_name(function: ir.Function) -> str:
+    return names.Names(names.RESERVED_SYMBOLS).fresh(function.name)
+
+
+class _Writer:
+    def __init__(self, function: ir.Function, arch: str) -> None:
+        body, self.aligned = function.body, True
+        together = [s for s in ir.walk(body) if isinstance(s, (ir.Barrier, ir.Together))]
+        if together:
+            levels = uniformity.analyse(function)
+            self.aligned = all(
+                lanes.is_warp_op(s) or levels.complete(s) >= uniformity.Level.BLOCK
+                for s in together
+            )
+            if any(map(lanes.is_warp_op, together)):
+                body = lanes.add_masks(function, levels)
+        body, self.needed = folding.fold(body)
+        self.function, self.arch = replace(function, body=body), arch
+        self.sites = status.sites(self.function)
+        self.symbols = names.Names(names.RESERVED_SYMBOLS)
+        self.entry = self.symbols.fresh(function.name)
+        self.out = Assembly(variables.homes(body, conversions.is_copy), int(arch[3:].rstrip("a")))
+        self.checks = Checks(self.out, body, self.sites)
+        self.memory = Memory(self.out, self.checks, body, self.symbols)
+        self.breaks: dict[ir.Label, str] = {}
+        self.continues: dict[ir.Label, str] = {}
+
+    def listing(self) -> Listing:
+        out, function, reporters = self.out, self.function, self.checks.reporters
+        for value in function.layout():  # parameters get the first claim on their names
+            if value in self.needed and isinstance(value, ir.Temp):
+                out.register(value)
+        self.body(function.body)
+        if not (function.body and isinstance(function.body[-1], ir.Return)):
+            out.note("The thread is done.")
+            out.emit("ret")
+        self.checks.stubs()
+        code, out.lines = out.lines, []
+        parameters = self.prologue()
+        version = max(out.version, ARCHES[self.arch])
+        shape = [f".reqntid {', '.join(map(str, function.block))}"] if function.block else []
+        outside = self.memory.module_declarations()
+        outside += [Line(text, check=True) for text in reporters.prototypes()]
+        stated = signature.Signature(
+            function.name,
+            self.entry,
+            tuple(map(signature.argument, function.params)),
+            tuple(map(signature.site, self.sites)),
+            function.grid_limit,
+        )
+        lines = (
+            Line(f".version {version[0]}.{version[1]}"),
+            Line(f".target {self.arch}"),
+            Line(".address_size 64"),
+            Line(""),
+            *outside,
+            *([Line("")] if outside else []),
+            Line(f".visible .entry {self.entry}("),
+            *(replace(line, text=f"{line.text},") for line in parameters[:-1]),
+            *parameters[-1:],
+            *map(Line, (")", *shape, "{")),
+            *self.memory.kernel_declarations(),
+            *out.declarations(),
+            *out.lines,
+            *code,
+            Line("}"),
+            *(Line(text, check=True) for text in reporters.definitions()),
+            *(Line(text, check=True) for text in ("", *signature.write(stated))),
+        )
+        return Listing("ptx", lines)
+
+    def prologue(self) -> list[Line]:
+        """Emit the loads of the parameters that the body used, and give all the declarations."""
+        out, declared = self.out, []
+        out.note("Fetch the arguments.")
+        for value in self.function.layout():
+            symbol = self.symbols.fresh(f"{value.name}_param")
+            register = out.registers.get(value)
+            if isinstance(value, ir.Buffer):
+                type, pointer = "u64", f" .ptr .global .align {value.dtype.size}"
+            else:
+                type, pointer = STORED[value.type], ""
+            declared.append(Line(f"{INDENT}.param .{type}{pointer} {symbol}"))
+            if register and isinstance(value, ir.Temp) and value.type is ir.BOOL:
+                byte = out.compute("ld.param.u8", ir.U32, f"[{symbol}]")
+                out.emit("setp.ne.u32", register, byte, "0")
+            elif register:
+                out.emit(f"ld.param.{type}", register, f"[{symbol}]")
+        self.memory.prologue()
+        self.checks.prologue()
+        if len(out.lines) == 2:
+            out.lines.clear()
+        if self.checks.reporters:
+            declared.append(Line(f"{INDENT}.param .u32 {signature.LAUNCH}", check=True))
+            declared.append(Line(f"{INDENT}.param .u64 {signature.STATUS}", check=True))
+        return declared
+
+    def body(self, body: ir.Body) -> None:
+        out, checks, known = self.out, self.checks, len(self.memory.addresses.known)
+        for s in body:
+            out.span = s.span
+            if isinstance(s, ir.Op):
+                if not (conversions.is_copy(s) and isinstance(s.args[0], ir.Temp)):
+                    dest = out.register(s.dest, "" if s.args else s.name)
+                    checks.before_setting(dest)
+                    instructions.select(out, dest, s)
+            elif isinstance(s, ir.Load):
+                self.memory.load(s)
+            elif isinstance(s, ir.Read):
+                self.move(s.dest, out.register(s.slot))
+            elif isinstance(s, ir.Write):
+                self.move(s.slot, self.moved(s.value))
+            elif isinstance(s, ir.Store):
+                self.memory.store(s)
+            elif isinstance(s, ir.Atomic):
+                self.memory.atomic(s, used=s.dest in self.needed)
+            elif isinstance(s, ir.Check):
+                checks.check(s)
+            else:
+                checks.settle()
+                self.effect(s)
+        checks.settle()
+        self.memory.addresses.forget(known)
+
+    def moved(self, value: ir.Operand) -> str:
+        return self.out.literal(value) if isinstance(value, ir.Const) else self.out.register(value)
+
+    def move(self, to: variables.Home, value: str) -> None:
+        dest = self.out.register(to)
+        if dest != value:
+            self.checks.before_setting(dest)
+            self.out.emit(f"mov.{HELD[to.type]}", dest, value)
+
+    def effect(self, s: ir.Statement) -> None:
+        out = self.out
+        match s:
+            case ir.If():
+                self.branch(s)
+            case ir.For():
+                self.counted_loop(s)
+            case ir.Loop():
+                self.loop(s)
+            case ir.Block():
+                self.breaks[s.label] = out.label(f"end_{s.label.name or 'block'}")
+                self.body(s.body)
+                out.land(self.breaks[s.label])
+            case ir.Break() | ir.Continue() | ir.Return():
+                self.exit(s)
+            case ir.Together():
+                self.together(s)
+            case ir.Barrier(scope="warp"):
+                out.emit("bar.warp.sync", self.mask(s))
+            case ir.Barrier():  # the aligned form needs whole warps at one and the same barrier
+                out.emit("bar.sync" if self.aligned else "barrier.sync", "0")
+                self.checks.count_barrier()
+            case ir.Fence():
+                out.emit("membar.cta" if s.scope == "block" else "membar.gl")
+            case ir.Print():
+                self.checks.print(s)
+
+    def exit(self, s: lanes.Exit, when: str = "") -> None:
+        if isinstance(s, ir.Return):
+            self.out.emit("ret", when=when)
+        else:
+            targets = self.breaks if isinstance(s, ir.Break) else self.continues
+            self.out.jump(targets[s.label], when)
+
+    def branch(self, s: ir.If) -> None:
+        out, holds = self.out, self.out.operand(s.condition)
+        fails, first, second = f"!{holds}", s.then, s.otherwise
+        if not first or (len(second) == 1 and isinstance(second[0], lanes.Exit)):
+            holds, fails, first, second = fails, holds, second, first
+        if len(first) == 1 and isinstance(first[0], lanes.Exit):
+            self.exit(first[0], when=holds)
+            self.body(second)
+            return
+        end = out.label(f"end_if_{s.span.line}")
+        other = out.label(f"else_{s.span.line}") if second else end
+        out.jump(other, when=fails)
+        self.body(first)
+        if second:
+            if not isinstance(first[-1], lanes.Exit):
+                out.jump(end)
+            out.land(other)
+            self.body(second)
+        out.land(end)
+
+    def turn(self, s: ir.Loop | ir.For, name: str) -> str:
+        """Emit the loop's body, and give the label at its start."""
+        out = self.out
+        start, self.continues[s.label] = out.label(name), out.label(f"next_{name}")
+        out.place(start)
+        self.body(s.body)
+        out.span = s.span
+        out.land(self.continues[s.label])
+        return start
+
+    def loop(self, s: ir.Loop) -> None:
+        """The turns are counted in rounds, with a poll after each."""
+        out, name = self.out, f"loop_{s.span.line}"
+        end = self.breaks[s.label] = out.label(f"end_{name}")
+        waiting = any(
+            (isinstance(t, ir.Atomic) and t.dest in self.needed)
+            or (isinstance(t, ir.Load) and t.volatile)
+            for t in ir.walk(s.body)
+        )
+        count = min(_turns(s), _WAITING_TURNS) if waiting else _turns(s)
+        with self.checks.marked():
+            out.place(round := out.label("round"))
+            turns = out.compute("mov.u32", ir.U32, str(count), name="turns_to_poll")
+        start = self.turn(s, name)
+        with self.checks.marked():
+            out.emit("sub.u32", turns, turns, "1")
+            more = out.compute("setp.ne.u32", ir.BOOL, turns, "0")
+        out.jump(start, when=more)
+        with self.checks.marked():
+            self.checks.poll(waiting)
+            out.jump(round)
+        out.land(end)
+
+    def counted_loop(self, s: ir.For) -> None:
+        """One that may be long runs in rounds, with a poll between them and none in its turns."""
+        out, held = self.out, HELD[s.index.type]
+        name = f"for_{s.index.name or s.label.name or s.span.line}"
+        end = self.breaks[s.label] = out.label(f"end_{name}")
+        short, past = ("lt", "ge") if s.direction > 0 else ("gt", "le")
+        index, stop = out.register(s.index, s.label.name or "index"), out.operand(s.stop)
+        out.emit(f"mov.{held}", index, out.operand(s.start))
+        if not (
+            isinstance(s.start, ir.Const)
+            and isinstance(s.stop, ir.Const)
+            and (s.stop.value - s.start.value) * s.direction > 0
+        ):
+            out.jump(end, when=out.compute(f"setp.{past}.{held}", ir.BOOL, index, stop))
+        limit, round = stop, ""
+        if not s.brief:
+            with self.checks.marked():
+                out.place(round := out.label("round"))
+                limit = self.round_end(s, index, stop)
+        start = self.turn(s, name)
+        out.emit(f"add.{held}", index, index, out.operand(s.step))
+        out.jump(start, when=out.compute(f"setp.{short}.{held}", ir.BOOL, index, limit))
+        if round:
+            with self.checks.marked():
+                out.jump(end, when=out.compute(f"setp.{past}.{held}", ir.BOOL, index, stop))
+                self.checks.poll(waiting=False)
+                out.jump(round)
+        out.land(end)
+
+    def round_end(self, s: ir.For, index: str, stop: str) -> str:
+        """It never passes `stop`. If the length overflows, the round is only shorter."""
+        out, type = self.out, ir.integer(s.index.type.size, signed=False)
+        held, turns = HELD[type], _turns(s) * s.direction
+        if isinstance(s.step, ir.Const):
+            length = str(min(abs(int(s.step.value) * turns), type.max))
+        else:
+            length = out.compute(f"mul.lo.s{type.bits}", type, out.operand(s.step), str(turns))
+        ends = (stop, index) if s.direction > 0 else (index, stop)
+        left = out.compute(f"min.{held}", type, out.compute(f"sub.{held}", type, *ends), length)
+        opcode = f"{'add' if s.direction > 0 else 'sub'}.{held}"
+        return out.compute(opcode, s.index.type, index, left, name="round_end")
+
+    def mask(self, s: ir.Together | ir.Barrier) -> str:
+        assert s.members is not None
+        return hex(s.members.bits) if isinstance(s.members, ir.Const) else self.moved(s.members)
+
+    def together(self, s: ir.Together) -> None:
+        out, mask = self.out, self.mask(s)
+        value, *rest = map(out.operand, s.args)
+        dest = out.register(s.dest)
+        if s.name in _VOTES:
+            out.emit(f"vote.sync.{_VOTES[s.name]}", dest, value, mask)
+            return
+        mode, bound = _SHUFFLES[s.name]
+        opcode, lane = f"shfl.sync.{mode}.b32", (*rest, bound, mask)
+        if isinstance(s.args[0], ir.Const):
+            out.emit(f"mov.{HELD[s.dest.type]}", dest, value)
+        elif s.dest.type.size == 4:
+            out.emit(opcode, dest, value, *lane)
+        else:
+            halves = out.new(ir.U32), out.new(ir.U32)
+            pair = f"{{{', '.join(halves)}}}"
+            out.emit("mov.b64", pair, value)
+            for half in halves:
+                out.emit(opcode, half, half, *lane)
+            out.emit("mov.b64", dest, pair)
+
+
+def _turns(loop: ir.Loop | ir.For) -> int:
+    return _TURNS[min(_nesting(loop.body), len(_TURNS) - 1)]
+
+
+def _nesting(body: ir.Body) -> int:
+    return max(
+        (_nesting(b) + isinstance(s, (ir.Loop, ir.For)) for s in body for b in ir.bodies(s)),
+        default=0,
+    )
