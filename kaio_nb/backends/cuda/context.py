@@ -13,7 +13,7 @@ from kaio_nb.errors import BackendUnavailable, KernelError, KernelFault
 
 Result = driver.CUresult
 
-# After one of these, every CUDA call in the process fails. Each has its kind of fault and its cause.
+# After one of these, every CUDA call in the process fails. Each has a kind of fault and a cause.
 _RUINOUS = {
     "ILLEGAL_ADDRESS": ("out-of-bounds", "touched memory that it does not own"),
     "INVALID_ADDRESS_SPACE": ("out-of-bounds", "used an address in the wrong state space"),

@@ -84,7 +84,7 @@ class Queue:
         if not self._notice.value:
             while len(self.queued) > BATCH:
                 self.queued.popleft()
-        if self.ticket == _LAST_TICKET:
+        if self.ticket >= _LAST_TICKET:
             self.ticket = 0
 
     def follow(self, stream: int) -> None:
@@ -115,9 +115,8 @@ class Queue:
 
     def wait_for_prints(self) -> Outcome:
         """The outcome of the only queued launch."""
-        launch = self.queued[-1]
-        self.drain()
-        return self._collect(launch)
+        self._await(driver.cuStreamQuery, STREAM)
+        return self._collect(self.queued[-1])
 
     def _await(self, query: Callable[[Any], tuple[Any, ...]], handle: object) -> None:
         try:

@@ -1,8 +1,8 @@
 """Writes checks, prints and polls: all that calls the functions in `reports`.
 
 A branch between two loads would keep the second from starting until the first check is decided.
-So a checked load is predicated, and its branch is owed until the thread is about to do something
-that can be seen, or to overwrite a value that the report needs.
+So a check's branch is owed until the thread is about to do something that can be seen, or to
+overwrite a value that the report needs. Until then, loads are predicated on all checks so far.
 """
 
 from __future__ import annotations
@@ -47,24 +47,34 @@ class Checks:
         yield
         self.out.checking = was
 
-    def bounds(self, site: ir.Load | ir.Store | ir.Atomic) -> str:
-        """Owe the access's check, and give the predicate that it passes."""
-        out, holds = self.out, ""
+    @property
+    def passed(self) -> str:
+        """The predicate that every owed check holds, or "" if none is owed."""
+        return self._owed[-1].holds if self._owed else ""
+
+    def bounds(self, site: ir.Load | ir.Store | ir.Atomic) -> None:
+        if len(self._owed) >= _MOST_OWED:
+            self.settle()
+        out, earlier = self.out, self.passed
+        holds = out.new(ir.BOOL, "in_bounds")
         with self.marked():
             for axis in site.access.axes:
                 if axis.checked:  # as unsigned, a negative index is too large
                     pair = out.operand(axis.index), out.operand(axis.extent)
                     bits = axis.index.type.bits
-                    if holds:
-                        out.emit(f"setp.lt.and.u{bits}", holds, *pair, holds)
+                    if earlier:
+                        out.emit(f"setp.lt.and.u{bits}", holds, *pair, earlier)
                     else:
-                        holds = out.compute(f"setp.lt.u{bits}", ir.BOOL, *pair, name="in_bounds")
+                        out.emit(f"setp.lt.u{bits}", holds, *pair)
+                    earlier = holds
         self._owe(holds, "out_of_bounds", site)
-        return holds
 
     def check(self, site: ir.Check) -> None:
         with self.marked():
-            self._owe(self.out.operand(site.condition), site.kind, site)
+            holds = self.out.operand(site.condition)
+            if self.passed:
+                holds = self.out.compute("and.pred", ir.BOOL, holds, self.passed)
+        self._owe(holds, site.kind, site)
 
     def before_setting(self, register: str) -> None:
         if register in self._needed:
@@ -110,8 +120,6 @@ class Checks:
                 self.out.emit("mov.u32", self._phase, "0")
 
     def _owe(self, holds: str, kind: str, site: status.Site) -> None:
-        if len(self._owed) == _MOST_OWED:
-            self.settle()
         self._owed.append(_Owed(holds, self.out.label(kind), site))
         self._needed.add(holds)
         self._needed.update(

@@ -64,11 +64,14 @@ class Memory:
 
     def load(self, s: ir.Load) -> None:
         out, access = self.out, s.access
-        passed = self.checks.bounds(s) if access.checked else ""
+        if access.checked:
+            self.checks.bounds(s)
+        elif access.buffer.space != "global":  # a predicate would keep such loads from merging
+            self.checks.settle()
         address = self.addresses.of(access)
         dest = out.register(s.dest, _element_name(access))
         self.checks.before_setting(dest)
-        opcode = f"ld{self._qualifiers(s)}.{STORED[access.type]}"
+        opcode, passed = f"ld{self._qualifiers(s)}.{STORED[access.type]}", self.checks.passed
         if access.type is ir.BOOL:
             byte = out.new(ir.U32)
             out.emit(opcode, byte, address, when=passed)
