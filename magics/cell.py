@@ -1,0 +1,246 @@
+"""One run of a `%%kernel` cell: define its kernels, run its Python, launch and show."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kaio_nb.widgets.view import Run
+
+from kaio_nb import backends, codegen, frontends, runtime
+from kaio_nb.codegen.listing import Listing
+from kaio_nb.errors import KernelError, LaunchError
+from kaio_nb.runtime import Call, Kernel, ShapeNeeded, TypesNeeded
+from kaio_nb.settings import settings
+
+from . import binding
+from .experiments import Experiments
+from .host import run_host
+from .launching import Launched, Undo, checked_call, launch
+from .listings import Compiled, front_code
+from .memory import Memory
+from .options import Options
+from .output import Output
+from .record import VERSION
+
+if TYPE_CHECKING:
+    from kaio_nb.widgets.tabs import Tabs
+
+
+class Cell:
+    """Making one parses the cell. It then holds the cell's panels, until `close`."""
+
+    def __init__(
+        self, shell: Any, options: Options, text: str, output: Output, memory: Memory
+    ) -> None:
+        self._shell, self._output, self._memory = shell, output, memory
+        self._options = options
+        self._panels: list[Tabs] = []
+        self._launched: set[str] = set()
+        self._undo = Undo(options.snapshot_bytes)
+        if options.show != "none":
+            codegen.writer(options.show)
+        language = options.lang or frontends.detect(text)
+        # The Python in a cell may define what its bindings name, so they get a second chance.
+        self._given, self._unevaluated = self._evaluate_bindings(lenient=language == "python")
+        self._module, self._kernels = runtime.load(
+            text, shell.user_ns, language, options.entry or None, self._given, "<cell>"
+        )
+        self._defined = {
+            **self._module.helpers,
+            **{name.partition("<")[0]: kernel for name, kernel in self._kernels.items()},
+        }
+
+    def run(self) -> Any:
+        __tracebackhide__ = True
+        self._shell.push(self._defined)
+        self._memory.helpers.update(self._module.helpers)
+        value = None
+        with self._all_or_nothing():
+            if self._module.host.strip():
+                with self._intercepting():
+                    value = run_host(self._shell, self._module.host, self._module.source.text)
+            if not self._launched:
+                self._finish()
+            runtime.synchronize()
+        return value
+
+    def names_still_bound(self) -> set[str]:
+        scope = self._shell.user_ns
+        return {name for name, value in self._defined.items() if scope.get(name) is value}
+
+    def close(self) -> None:
+        while self._panels:
+            self._panels.pop().close()
+        if self._memory.trial and self._memory.trial[0] in self._kernels.values():
+            self._memory.trial = None
+
+    def _evaluate_bindings(self, lenient: bool = False) -> tuple[dict[str, object], bool]:
+        """Each sees the notebook's variables, not the others, so `a=b b=a` swaps two arrays."""
+        given = {}
+        for name, expression in self._options.bindings.items():
+            with contextlib.suppress(*[LaunchError] * lenient):
+                given[name] = self._options.evaluate(expression, self._shell.user_ns)
+        return given, len(given) < len(self._options.bindings)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except KernelError as error:
+            if warning := self._undo.restore():
+                error.detail = f"{error.detail}\n{warning}".lstrip()
+            raise
+        except (KeyboardInterrupt, MemoryError) as error:
+            if warning := self._undo.restore():
+                print(warning, file=sys.stderr)
+            raise type(error)(*error.args) from None
+        finally:
+            self._undo.forget()
+
+    @contextlib.contextmanager
+    def _intercepting(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        before = settings.intercept, settings.backend
+        settings.intercept = self._on_written_launch
+        settings.backend = self._options.backend or None
+        try:
+            yield
+        finally:
+            settings.intercept, settings.backend = before
+
+    def _on_written_launch(self, call: Call) -> None:
+        """The first launch of each of the cell's kernels gets the panel."""
+        options, name = self._options, call.kernel.name
+        is_own = call.kernel.module is self._module
+        if is_own and not options.checked:
+            call = replace(call, checked=False)
+        if not is_own or name in self._launched:
+            self._undo.cover(call)
+            call.run(wait=False)
+            return
+        self._launched.add(name)
+        if not options.launch:
+            self._launched.discard(name)
+            return
+        ignored = [f"`--{flag}`" for flag in ("grid", "block") if flag in options.given]
+        notes = [f"The launch written in the cell overrides {' and '.join(ignored)}."] * bool(
+            ignored
+        )
+        constants = {n: e for n, e in options.bindings.items() if n not in call.arguments}
+        bindings = {**binding.expressions_of(call, self._shell.user_ns), **constants}
+        self._launch(call, options.describing(call, bindings), notes)
+
+    def _finish(self) -> None:
+        """Launch the cell's one kernel, or else compile what there is."""
+        options, kernels = self._options, self._kernels
+        if self._unevaluated or self._module.host.strip():
+            self._given, _ = self._evaluate_bindings()
+            for kernel in kernels.values():
+                kernel.constants.update(self._given)
+        if not kernels:
+            names = ", ".join(self._module.helpers) or "no kernel"
+            about = "A kernel is a function that returns nothing and that no other calls."
+            notes = [*self._module.notes, *([] if self._module.helpers else [about])]
+            status = "defined for later cells" if self._module.helpers else "in this cell"
+            self._show(Run(names, notes=notes, status=status), {"kernel": None})
+            return
+        if not options.entry and len(kernels) > 1:
+            first = next(iter(kernels))
+            hint = f"The cell has several kernels. To launch one, write `--entry {first}`."
+            self._compile_only(list(kernels.values()), notes=[hint] * options.launch)
+            return
+
+        kernel = kernels[options.entry or next(iter(kernels))]
+        if not options.launch:
+            self._compile_only([kernel])
+            return
+        arguments, missing = binding.bind(kernel, self._given, self._shell)
+        if missing:
+            binding.refuse_unused(options, kernel, {})
+            self._compile_only([kernel], warning=binding.missing_text(missing))
+            return
+        scope = {**self._shell.user_ns, **arguments, **self._given}
+        try:
+            call = options.plan(kernel, arguments, scope)
+        except ShapeNeeded as error:
+            binding.refuse_unused(options, kernel, {})
+            self._compile_only([kernel], warning=f"{error.message}. To launch it, {error.hint}.")
+            return
+        binding.refuse_unused(options, kernel, call.constants)
+        self._launch(call, options)
+
+    def _launch(self, call: Call, options: Options, notes: Sequence[str] = ()) -> None:
+        if options.quiet:
+            self._launch_quietly(call)
+            return
+        snapshot = self._undo.take(call, inputs_too=self._has_widgets)
+        constants = {n: v for n, v in self._given.items() if n not in call.arguments}
+        run, record, launched = launch(call, options, snapshot, constants, self._memory)
+        self._output.show_run(replace(run, notes=[*self._module.notes, *notes, *run.notes]), record)
+        if self._has_widgets:
+            self._show_controls(launched)
+
+    def _launch_quietly(self, call: Call) -> None:
+        self._undo.cover(call)
+        if self._options.check:
+            call, report, _ = checked_call(call, self._options)
+            if report and report.findings:
+                self._output.show_report(call, report)
+        call.run()
+
+    def _compile_only(
+        self, kernels: Sequence[Kernel], warning: str = "", notes: Sequence[str] = ()
+    ) -> None:
+        options = self._options
+        if warning and options.quiet:
+            raise LaunchError(f"{kernels[0].name} was not launched. {warning}")
+        examples = [binding.bind(kernel, self._given, self._shell)[0] for kernel in kernels]
+        scope = {**self._shell.user_ns, **self._given}
+        compiled = Compiled(kernels, examples, options, options.shape("block", scope))
+        notes, status = [*self._module.notes, *notes], "compiled, not launched"
+        listing: Listing | None = None
+        try:
+            listing = compiled.listing("ir" if options.show == "none" else options.show)
+        except TypesNeeded as error:
+            notes.append(f"There is no listing yet, as {error.message}.")
+            status = "defined, not launched"
+        name = ", ".join(kernel.name for kernel in kernels)
+        shown = examples[0] if warning else {}
+        run = Run(
+            name,
+            front_code(self._module, options, lambda _: listing),
+            bindings=binding.describe_bindings(shown, options.bindings),
+            warnings=[warning] * bool(warning),
+            notes=notes,
+            status=status,
+        )
+        names = [f"({', '.join(p.name for p in kernel.parameters)})" for kernel in kernels]
+        self._show(run, {"kernel": name, "parameters": ", ".join(names), "grid": None})
+        if listing and self._has_widgets:
+            from kaio_nb.widgets.tabs import Tabs
+
+            self._show_panel(Tabs(compiled, ["Targets:", *codegen.REGISTRY]))
+
+    @property
+    def _has_widgets(self) -> bool:
+        return self._options.widgets and not self._options.quiet and self._output.is_rich
+
+    def _show(self, run: Run, record: Mapping[str, object]) -> None:
+        if not self._options.quiet:
+            self._output.show_run(run, {"version": VERSION, **record})
+
+    def _show_controls(self, launched: Launched) -> None:
+        from kaio_nb.widgets.controls import Controls
+
+        experiments = Experiments(launched, self._shell.user_ns, self._memory)
+        relaunch = experiments.relaunch(list(backends.REGISTRY))
+        self._show_panel(Controls(experiments, list(codegen.REGISTRY), relaunch))
+
+    def _show_panel(self, panel: Tabs) -> None:
+        self._panels.append(panel)
+        self._output.show_widget(panel.root)

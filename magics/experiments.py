@@ -1,0 +1,233 @@
+"""What the panel's controls do. Only `keep` and `undo` touch the notebook's arrays."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from kaio_nb.widgets.view import Code, Relaunch, Run, Settings, Timing, Trial, shape_text
+
+from kaio_nb import backends, ir, runtime
+from kaio_nb.errors import KernelError, LaunchError
+from kaio_nb.runtime import Call, Kernel
+
+from . import results
+from .binding import value_text
+from .fingerprint import Array, fingerprint
+from .launching import Launched, checked_call, describe_launch
+from .listings import ptx_cell
+from .memory import Memory
+from .options import Options
+from .time_limit import time_limit
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
+
+_MAX_CONSTANTS = 12
+_MIN_SECONDS = 30
+_TIMED_RUNS = 3
+
+
+class Experiments:
+    def __init__(self, launched: Launched, scope: Mapping[str, object], memory: Memory) -> None:
+        self._cell, self._scope, self._memory = launched, scope, memory
+        self._kernel: tuple[Mapping[str, str], Kernel] | None = None
+        self._last: Settings | None = None
+        self._seconds = max(_MIN_SECONDS, 50 * launched.seconds)
+        options = launched.options
+        # The launch's expressions keep their meaning, though later cells change the variables.
+        words = re.findall(r"\w+", f"{options.grid} {options.block} {options.shared_bytes}")
+        self._captured = {word: scope[word] for word in words if word in scope}
+
+    def relaunch(self, backend_names: Sequence[str]) -> Relaunch:
+        call, options = self._cell.call, self._cell.options
+        editable = [n for n, v in self._cell.constants.items() if n.isidentifier() and _is_plain(v)]
+        settings = Settings(
+            options.grid,
+            options.block or shape_text(call.block),
+            call.backend.name,
+            {name: value_text(self._cell.constants[name]) for name in editable[:_MAX_CONSTANTS]},
+        )
+        used = {s.name[-2:] for s in ir.walk(call.function.body) if isinstance(s, ir.Op)}
+        axes = 3 if ".z" in used else 2 if ".y" in used else 1
+        return Relaunch(self, settings, axes, backend_names, self._cell.snapshot.can_restore)
+
+    def rerun(self, settings: Settings) -> Trial:
+        self._memory.trial = self._last = None
+        call, options = self._plan(settings, private=True)
+        prints: list[str] = []
+        with time_limit(self._seconds):
+            call, report, notes = checked_call(call, options)
+            result = call.run(out=prints.append)
+        self._memory.trial, self._last = (self._cell.call.kernel, call), settings
+
+        written = results.written_arrays(call, options.snapshot_bytes)
+        differences = self._differences(written, self._originals())
+        verdict = " ".join(difference.text for difference in differences if difference.text)
+        differs = any(difference.matters for difference in differences)
+        warnings = list(result.notes)
+        if not self._cell.snapshot.can_restore:
+            warnings.append("This re-run started from the last run's output: no copy was kept.")
+        elif not self._cell.snapshot.complete:
+            notes.append("The inputs were too large to copy, so they were read as they are now.")
+        run = Run(
+            call.kernel.name,
+            launch=describe_launch(call, result),
+            results=results.previews(call, written)[-len(written) :],
+            report=report,
+            warnings=warnings,
+            notes=notes,
+        )
+        verdict = verdict or "It ran on a private copy, and the notebook's arrays are untouched."
+        return Trial(run, options.text(), differs, verdict, "".join(prints))
+
+    def keep(self) -> str:
+        if self._last is None:
+            raise LaunchError("there is no re-run to keep")
+        cell = self._cell.call
+        if self._memory.trial is None or self._memory.trial[0] is not cell.kernel:
+            self.rerun(self._last)
+        assert self._memory.trial
+        call, self._memory.trial = self._memory.trial[1], None
+        for name in call.written:
+            cell.arrays[name][...] = call.arrays[name]
+        limit = self._cell.options.snapshot_bytes
+        kept = results.fingerprints(call, results.written_arrays(call, limit))
+        self._memory.outputs[cell.kernel.name] = kept
+        return f"Kept: the re-run's result is now in {_names(call.written)}."
+
+    def undo(self) -> str:
+        self._cell.snapshot.restore()
+        return f"Undone: {_names(self._cell.call.written)} as before the cell ran."
+
+    def code(self, settings: Settings | None, target: str) -> Code:
+        call, options = self._plan(settings)
+        module = call.kernel.module
+        listing = call.listing(target, options.arch_of(target))
+        return Code(module.source, module.language, listing, target)
+
+    def ptx_cell(self, settings: Settings | None) -> str:
+        """It has every check, unlike the launch's own PTX, since edits and new sizes need them."""
+        call, options = self._plan(settings)
+        listing = call.kernel.listing(
+            "ptx", options.arch_of("ptx"), call.arguments, call.block, call.checked
+        )
+        names = [p.name for p in call.kernel.parameters if p.kind != "const"]
+        options = options.describing(call, options.bindings, fix_grid=True)
+        return ptx_cell(options, names, listing)
+
+    def compare(self, settings: Settings) -> Sequence[Timing]:
+        self._memory.trial = None
+        originals = self._originals()
+        timings: list[Timing] = []
+        for info in map(backends.describe, backends.REGISTRY):
+            if not info.available:
+                continue
+            seconds, outcome = None, "Not run: this launch is too large to simulate."
+            if info.name != "sim" or self._cell.is_small or settings.backend == "sim":
+                try:
+                    seconds, outcome = self._time(replace(settings, backend=info.name), originals)
+                except KernelError as error:
+                    outcome = f"Not run: {error.message}."
+            timings.append(Timing(info.name, info.device, seconds, outcome))
+        return timings
+
+    def report(self, settings: Settings) -> Report:
+        from kaio_nb.checker import DEFAULT_BUDGET
+
+        self._memory.trial = None
+        return self._plan(settings, private=True)[0].check(DEFAULT_BUDGET)
+
+    def _time(self, settings: Settings, originals: Mapping[str, Array]) -> tuple[float, str]:
+        """The best of a few runs, each on a fresh copy."""
+        times: list[float] = []
+        while len(times) < _TIMED_RUNS and sum(times) < 1:
+            call = None
+            call, options = self._plan(settings, private=True)
+            with time_limit(self._seconds):
+                times.append(call.run(out=len).seconds)
+        assert call
+        written = results.written_arrays(call, options.snapshot_bytes)
+        differences = self._differences(written, originals)
+        verdict = "≠ differs" if any(d.matters for d in differences) else "= same"
+        sizes = [d.largest for d in differences if d.largest is not None]
+        if sizes and len(sizes) == len(differences):
+            verdict = f"{max(sizes):.3g} ({verdict})"
+        return min(times), verdict
+
+    def _originals(self) -> dict[str, Array]:
+        """The cell's results, where the notebook's arrays still hold them."""
+        cell = self._cell
+        return {
+            name: array
+            for name, array in results.written_arrays(
+                cell.call, cell.options.snapshot_bytes
+            ).items()
+            if fingerprint(array).items() <= cell.fingerprints[name].items()
+        }
+
+    def _differences(
+        self, written: Mapping[str, Array], originals: Mapping[str, Array]
+    ) -> list[results.Difference]:
+        known = self._cell.fingerprints
+        return [
+            results.difference(name, written[name], known[name], originals.get(name))
+            if name in written and name in known
+            else results.Difference(True, f"Only one of the runs writes {name}.", None)
+            for name in {**written, **known}
+        ]
+
+    def _plan(self, settings: Settings | None, private: bool = False) -> tuple[Call, Options]:
+        """The cell's call under `settings`, and the options that say the same."""
+        cell, options = self._cell, self._cell.options
+        if settings is None:
+            return cell.call, options
+        changed = {
+            name: text
+            for name, text in settings.constants.items()
+            if text != value_text(cell.constants[name])
+        }
+        values = {name: options.evaluate(text, self._scope) for name, text in changed.items()}
+        constants = {**cell.constants, **values}
+        if self._kernel is None or self._kernel[0] != changed:
+            self._kernel = changed, self._compile(constants)
+        given = {**options.given, "grid": True, "block": True}
+        if settings.backend != cell.call.backend.name:
+            given["backend"] = True
+        options = replace(
+            options,
+            line="",
+            bindings={**options.bindings, **changed},
+            given=given,
+            grid=settings.grid,
+            block=settings.block,
+            backend=settings.backend,
+        )
+        arguments = dict(cell.snapshot.private_arguments() if private else cell.call.arguments)
+        arguments |= {name: value for name, value in values.items() if name in arguments}
+        scope = {**self._scope, **self._captured, **arguments, **constants}
+        return options.plan(self._kernel[1], arguments, scope), options
+
+    def _compile(self, constants: Mapping[str, object]) -> Kernel:
+        """A kernel of its own, with the constants pinned, so the notebook's is left alone."""
+        kernel = self._cell.call.kernel
+        module, entry = kernel.module, self._cell.options.entry or None
+        constants = {**kernel.constants, **constants}
+        _, kernels = runtime.load(
+            module.source.text, self._scope, module.language, entry, constants, module.source.name
+        )
+        return kernels[entry] if entry and kernel.name not in kernels else kernels[kernel.name]
+
+
+def _is_plain(value: object) -> bool:
+    """Whether its text reads back as the same value."""
+    if isinstance(value, tuple):
+        return len(value) <= 4 and all(map(_is_plain, value))
+    return isinstance(value, numbers.Real)
+
+
+def _names(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

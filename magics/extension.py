@@ -1,0 +1,143 @@
+"""The magics and their settings. Loading this imports nothing that IPython has not."""
+
+# mypy: allow-untyped-decorators
+
+from __future__ import annotations
+
+from argparse import BooleanOptionalAction as Switch
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic_arguments import argument, kwds, magic_arguments
+from traitlets import Bool, Int, Unicode, observe
+
+from kaio_nb.settings import settings
+
+from . import first_launch
+from .assistance import Assistance
+from .line import flags
+
+if TYPE_CHECKING:
+    from .notebook import Notebook
+
+
+class _Expression(Unicode):  # type: ignore[type-arg]
+    """Text to evaluate in the notebook. A number or a tuple stands for itself."""
+
+    def validate(self, obj: Any, value: Any) -> str:
+        return "" if value is None else str(value)
+
+
+@magics_class
+class KernelMagics(Magics):
+    """`%%kernel` and `%kernel_info`."""
+
+    grid = _Expression("", help="The default --grid. Empty infers it.").tag(config=True)
+    block = _Expression("", help="The default --block. Empty chooses one.").tag(config=True)
+    backend = Unicode(
+        "", help="The backend of cells and direct calls. Empty is KAIO_BACKEND, else auto."
+    ).tag(config=True)
+    lang = Unicode("", help="The default --lang. Empty detects it.").tag(config=True)
+    entry = Unicode("", help="The default --entry.").tag(config=True)
+    shared_bytes = _Expression("", help="The default --shared-bytes.").tag(config=True)
+    show = Unicode("ptx", help="The listing in front: a target, or none.").tag(config=True)
+    arch = Unicode("", help="The default --arch.").tag(config=True)
+    launch = Bool(True, help="False is --no-launch.").tag(config=True)
+    checked = Bool(True, help="False is --unchecked.").tag(config=True)
+    check = Bool(
+        None, allow_none=True, help="True is --check, False is --no-check, None checks a sample."
+    ).tag(config=True)
+    widgets = Bool(True, help="False is --no-widgets.").tag(config=True)
+    compare = Bool(True, help="False is --no-compare.").tag(config=True)
+    quiet = Bool(False, help="True is --quiet.").tag(config=True)
+    snapshot_bytes = Int(
+        256 << 20, min=0, help="The most that one cell copies, for undo and for re-runs."
+    ).tag(config=True)
+
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._shell = shell
+        self._running: Any = None
+        self._notebook: Notebook | None = None
+        self._assistance = Assistance(shell, flags(self.parser))
+        shell.events.register("pre_run_cell", self._note_cell)
+        settings.first_launch = first_launch
+
+    @property
+    def parser(self) -> Any:
+        return self.kernel.parser
+
+    @property
+    def notebook(self) -> Notebook:
+        """Made on first use, since it imports numpy and the compiler."""
+        if self._notebook is None:
+            from .notebook import Notebook
+
+            self._notebook = Notebook(self._shell, self)
+        return self._notebook
+
+    def close(self) -> None:
+        """Take back everything that loading did."""
+        shell = self._shell
+        if self._notebook is not None:
+            self._notebook.close()
+        settings.first_launch = settings.backend = None
+        self._assistance.remove()
+        shell.events.unregister("pre_run_cell", self._note_cell)
+        shell.configurables.remove(self)
+        for kind, names in self.magics.items():
+            for name in names:
+                shell.magics_manager.magics[kind].pop(name, None)
+
+    @observe("backend")
+    def _share_backend(self, change: Any) -> None:
+        settings.backend = change.new or None
+
+    def _note_cell(self, info: Any) -> None:
+        self._running = info
+
+    @magic_arguments(name="%kernel")
+    @kwds(usage="%%%%kernel [parameter=expression ...] [options]", allow_abbrev=False)
+    @argument("--grid", metavar="G", help="Blocks: 4, or 4,4, or (n + 255) // 256. Else inferred.")
+    @argument("--block", metavar="B", help="Threads in a block. Else 256, (16, 16) or (8, 8, 4).")
+    @argument("--backend", metavar="NAME", help="auto, or one that %%kernel_info lists.")
+    @argument("--lang", metavar="NAME", help="python, rust, cuda or ptx. Else detected.")
+    @argument("--entry", metavar="NAME", help="The kernel to launch; 'k<32>' for a template.")
+    @argument("--shared-bytes", metavar="N", help="The size of dynamic shared memory.")
+    @argument("--show", metavar="TARGET", help="The listing in front: ptx, another, or none.")
+    @argument("--arch", metavar="ARCH", help="The target of the listing, such as sm_90.")
+    @argument("--launch", action=Switch, help="--no-launch only compiles.")
+    @argument(
+        "--unchecked", dest="checked", action="store_const", const=False, help="No bounds checks."
+    )
+    @argument("--checked", action="store_const", const=True, help="Bounds checks, as by default.")
+    @argument("--check", action=Switch, help="Let the checker look 100 times as far, or skip it.")
+    @argument("--widgets", action=Switch, help="--no-widgets shows static output only.")
+    @argument("--compare", action=Switch, help="With --no-compare, nbval skips the results.")
+    @argument("--quiet", action=Switch, help="Show no panel.")
+    @no_var_expand
+    @cell_magic
+    def kernel(self, line: str, cell: str) -> Any:
+        """Compile the cell's kernel, launch it on the notebook's arrays, and show what it became.
+
+        Parameters bind to notebook variables of the same name, or to what `parameter=expression`
+        gives. That also sets a constant, a macro or a template parameter::
+
+            %%kernel y=out[::2] --block 128
+            def saxpy(x: f32[:], y: f32[:], a: f32):
+                i = block_idx.x * block_dim.x + thread_idx.x
+                if i < len(y):
+                    y[i] += a * x[i]
+
+        The kernel is then defined in the notebook: `saxpy[grid, block](x, y, 2.0)`.
+        `%config KernelMagics` sets the default of each option.
+        """
+        __tracebackhide__ = True
+        return self.notebook.run_cell(line, cell, self._running)
+
+    @line_magic
+    def kernel_info(self, line: str = "") -> None:
+        """List each backend with its device and limits, or why it is missing and how to get it."""
+        from .info import show_backends
+
+        show_backends(self._shell)

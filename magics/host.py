@@ -1,0 +1,20 @@
+"""Runs the ordinary Python of a `%%kernel` cell as IPython would."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+
+def run_host(shell: Any, code: str, cell: str) -> Any:
+    """`code` is `cell` with the kernels blanked. Gives the value of a final expression."""
+    __tracebackhide__ = True
+    name = shell.compile.cache(cell, shell.execution_count)
+    tree = shell.transform_ast(ast.parse(code, name))
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
+    if last is None:
+        return None
+    expression = shell.compile(ast.Expression(last.value), name, "eval")
+    value = eval(expression, shell.user_global_ns, shell.user_ns)
+    return None if code.rstrip().endswith(";") else value

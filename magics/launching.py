@@ -1,0 +1,169 @@
+"""A cell's launch: save the arrays, check, run, and describe what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from kaio_nb.widgets.view import Launch, Run
+
+from kaio_nb import ir
+from kaio_nb.errors import BackendUnavailable
+from kaio_nb.runtime import Call, Result, Snapshot
+from kaio_nb.runtime.regions import copy_bytes
+
+from . import results
+from .binding import describe_bindings
+from .checking import check_launch
+from .fingerprint import fingerprint
+from .listings import front_code
+from .memory import Memory
+from .options import Options
+from .record import Record
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
+
+
+class Undo:
+    """The snapshots of one cell's launches, which share one limit."""
+
+    def __init__(self, limit: int) -> None:
+        self._room = limit
+        self._snapshots: list[Snapshot] = []
+        self._covered: dict[int, object] = {}
+        self._unsaved: dict[str, None] = {}
+
+    def take(self, call: Call, inputs_too: bool) -> Snapshot:
+        written = copy_bytes({name: call.arrays[name] for name in call.written})
+        snapshot = Snapshot(call, self._room if inputs_too else min(self._room, written))
+        if not snapshot.can_restore and not inputs_too:  # An input may overlap what is written.
+            snapshot = Snapshot(call, self._room)
+        if snapshot.can_restore:
+            self._room -= snapshot.nbytes
+            self._snapshots.append(snapshot)
+            self._covered |= {id(call.arguments[n]): call.arguments[n] for n in call.written}
+        else:
+            self._unsaved |= dict.fromkeys(call.written)
+        return snapshot
+
+    def cover(self, call: Call) -> None:
+        """Save what the call writes, unless an earlier launch of the cell did."""
+        if any(id(call.arguments[name]) not in self._covered for name in call.written):
+            self.take(call, inputs_too=False)
+
+    def restore(self) -> str:
+        """Put everything back. Gives a warning if something was not saved."""
+        for snapshot in reversed(self._snapshots):
+            snapshot.restore()
+        if not self._unsaved:
+            return ""
+        names = ", ".join(self._unsaved)
+        return f"{names} may be partly written: too large for KernelMagics.snapshot_bytes"
+
+    def forget(self) -> None:
+        self._snapshots.clear()
+        self._covered.clear()
+
+
+@dataclass(frozen=True)
+class Launched:
+    """What the controls need of a finished launch. `constants` are all those that were set."""
+
+    call: Call
+    options: Options
+    snapshot: Snapshot
+    constants: Mapping[str, object]
+    fingerprints: Mapping[str, Record]
+    seconds: float
+    is_small: bool
+
+
+def launch(
+    call: Call,
+    options: Options,
+    snapshot: Snapshot,
+    constants: Mapping[str, object],
+    memory: Memory,
+) -> tuple[Run, dict[str, Any], Launched]:
+    """Run it, and give the panel's contents and the record for nbval."""
+    warnings = _continuation(call, memory, options.snapshot_bytes)
+    if not snapshot.can_restore:
+        warnings.append(
+            "The arrays are larger than `KernelMagics.snapshot_bytes`, so no copy was kept: the "
+            "cell cannot be undone, and a re-run starts from the last run's output."
+        )
+    call, report, notes = checked_call(call, options)
+    result = call.run()
+    warnings += [f"{note[:1].upper()}{note[1:]}." for note in result.notes]
+
+    written = results.written_arrays(call, options.snapshot_bytes)
+    fingerprints = memory.outputs[call.kernel.name] = results.fingerprints(call, written)
+    record = results.check_record(call, report)
+    if options.compare:
+        unstable = results.unstable_arrays(call, report)
+        record["arrays"] = results.array_records(call, fingerprints, unstable)
+    if large := [name for name in call.written if name not in written]:
+        notes.append(f"Too large to copy from the device, so not shown: {', '.join(large)}.")
+
+    module = call.kernel.module
+    try:
+        code = front_code(module, options, lambda t: call.listing(t, options.arch_of(t)))
+    except BackendUnavailable as error:  # The launch stands, though a tool for its listing lacks.
+        code = front_code(module, options, lambda _: None)
+        notes.append(f"There is no listing: {error.message}. {error.hint}")
+    constants = {**constants, **call.constants}
+    run = Run(
+        call.kernel.name,
+        code,
+        describe_launch(call, result),
+        describe_bindings({**call.arguments, **constants}, options.bindings),
+        results.previews(call, written),
+        report,
+        warnings,
+        notes,
+    )
+    is_small = report is not None and report.complete
+    launched = Launched(call, options, snapshot, constants, fingerprints, result.seconds, is_small)
+    return run, record, launched
+
+
+def checked_call(call: Call, options: Options) -> tuple[Call, Report | None, list[str]]:
+    """The checker's report or notes. A launch that is known to stray gets its checks back."""
+    if options.check is False:
+        return call, None, []
+    report, notes = check_launch(call, bool(options.check), options.snapshot_bytes)
+    if not call.checked and report and any(f.kind == "out-of-bounds" for f in report.findings):
+        call = replace(call, checked=True)
+    return call, report, notes
+
+
+def describe_launch(call: Call, result: Result) -> Launch:
+    backend = call.backend
+    return Launch(
+        call.grid, call.block, call.grid_inferred, backend.name, backend.device, result.seconds
+    )
+
+
+def _continuation(call: Call, memory: Memory, copy_limit: int) -> list[str]:
+    """Warns where the kernel reads an array that still holds what its last run wrote there."""
+    body = call.function.body
+    read = {s.access.buffer.group for s in ir.accesses(body) if not isinstance(s, ir.Store)}
+    groups = {buffer.name: buffer.group for buffer in ir.buffers(body) if buffer.space == "global"}
+    last = memory.outputs.get(call.kernel.name, {})
+    names = [
+        f"`{name}`"
+        for name in call.written
+        if name in last
+        and groups[name] in read
+        and call.arrays[name].nbytes <= copy_limit
+        and fingerprint(np.asarray(call.arrays[name])).items() <= last[name].items()
+    ]
+    if not names:
+        return []
+    return [
+        f"This run started from the last run's output in {', '.join(names)}. "
+        "To start afresh, run the cell that makes the arrays again."
+    ]

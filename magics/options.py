@@ -1,0 +1,127 @@
+"""The options of one `%%kernel` cell, and the values of the expressions among them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from typing import Any
+
+from IPython.core.error import UsageError
+from kaio_nb.widgets.view import shape_text
+
+from kaio_nb.errors import LaunchError
+from kaio_nb.runtime import Call, Kernel, plan
+
+from .line import flags, line_error, split
+
+
+@dataclass(frozen=True)
+class Options:
+    """The line's options over the configured defaults. `given` are those on the line itself."""
+
+    line: str
+    bindings: Mapping[str, str]
+    given: Mapping[str, object]
+    grid: str
+    block: str
+    backend: str
+    lang: str
+    entry: str
+    shared_bytes: str
+    show: str
+    arch: str
+    launch: bool
+    checked: bool
+    check: bool | None
+    widgets: bool
+    compare: bool
+    quiet: bool
+    snapshot_bytes: int
+
+    @classmethod
+    def parse(cls, line: str, parser: Any, defaults: object) -> Options:
+        """`defaults` has an attribute for each option."""
+        words, bindings = split(line)
+        try:
+            parsed, unknown = parser.parse_known_args(words)
+        except UsageError as error:
+            message = str(error).replace("ignored explicit argument", "takes no value, but got")
+            raise line_error(message, line, line, "`%%kernel?` lists the options") from None
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            close = get_close_matches(flag, flags(parser), 1)
+            hint = f"did you mean {close[0]}?" if close else "`%%kernel?` lists the options"
+            raise line_error(f"%%kernel has no option {flag}", line, flag, hint)
+        given = {name: value for name, value in vars(parsed).items() if value is not None}
+        values = {f.name: given.get(f.name, getattr(defaults, f.name)) for f in fields(cls)[3:]}
+        return cls(line, bindings, given, **values)
+
+    def evaluate(self, expression: str, scope: Mapping[str, Any]) -> Any:
+        try:
+            return eval(expression, dict(scope))
+        except Exception as error:
+            reason = error.msg if isinstance(error, SyntaxError) else error
+            message = f"cannot evaluate `{expression}`: {type(error).__name__}: {reason}"
+            raise self.error(message, expression) from error
+
+    def shape(self, flag: str, scope: Mapping[str, Any]) -> tuple[int, ...] | None:
+        """The value of --grid or --block."""
+        expression = getattr(self, flag).strip()
+        if not expression:
+            return None
+        value = self.evaluate(expression, scope)
+        sizes = value if isinstance(value, (tuple, list)) else [value]
+        return tuple(self._whole(size, f"--{flag}", expression) for size in sizes)
+
+    def plan(self, kernel: Kernel, arguments: Mapping[str, Any], scope: Mapping[str, Any]) -> Call:
+        grid, block = self.shape("grid", scope), self.shape("block", scope)
+        expression = self.shared_bytes.strip() or "0"
+        shared_bytes = self._whole(self.evaluate(expression, scope), "--shared-bytes", expression)
+        backend = self.backend or None
+        return plan(kernel, arguments, grid, block, backend, shared_bytes, self.checked)
+
+    def describing(
+        self, call: Call, bindings: Mapping[str, str], fix_grid: bool = False
+    ) -> Options:
+        """The options that would make the same launch as `call`."""
+        shapes: dict[str, Any] = {
+            "grid": "" if call.grid_inferred and not fix_grid else shape_text(call.grid),
+            "block": shape_text(call.block),
+            "shared_bytes": str(call.shared_bytes or ""),
+            "checked": call.checked,
+        }
+        if len(call.kernel.module.kernels) > 1:
+            shapes["entry"] = call.kernel.name
+        given = {**self.given, **{n: v for n, v in shapes.items() if v is not True}}
+        return replace(self, line="", bindings=bindings, given=given, **shapes)
+
+    def arch_of(self, target: str) -> str | None:
+        """--arch is for the listing in front, and for those made from the same PTX."""
+        targets = ("ptx", "sass") if self.arch.startswith("sm_") else (self.show,)
+        return self.arch if self.arch and target in targets else None
+
+    def _whole(self, value: Any, flag: str, expression: str) -> int:
+        try:
+            return operator.index(value)
+        except TypeError:
+            hint = "divide with //, as in (n + 255) // 256" if "/" in expression else ""
+            message = f"{flag} takes whole numbers, but `{expression}` gives {value!r:.60}"
+            raise self.error(message, expression, hint) from None
+
+    def error(self, message: str, part: str, hint: str = "") -> LaunchError:
+        if part in self.line:
+            return line_error(message, self.line, part, hint)
+        return LaunchError(message, hint=hint)
+
+    def text(self) -> str:
+        """A `%%kernel` line with the bindings, and the present values of the `given` options."""
+        words = ["%%kernel", *(f"{name}={value}" for name, value in self.bindings.items())]
+        for name in (f.name for f in fields(self) if f.name in self.given):
+            value, flag = getattr(self, name), name.replace("_", "-")
+            if value is False:
+                words.append("--unchecked" if name == "checked" else f"--no-{flag}")
+            elif value:
+                words.append(f"--{flag}" if value is True else f"--{flag} {value}")
+        return " ".join(words)

@@ -1,0 +1,60 @@
+"""Sends panels to whichever front end there is.
+
+A panel is two outputs, each sent once: the static one, which a saved notebook keeps, and then the
+controls. In a single output, the HTML would be lost when the notebook is reopened or converted.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from kaio_nb.widgets.findings import findings_html
+from kaio_nb.widgets.panel import panel_html
+from kaio_nb.widgets.styles import card
+from kaio_nb.widgets.text import summary_text, terminal_panel
+from kaio_nb.widgets.view import Run
+
+from kaio_nb.runtime import Call
+
+from .record import MIME, NOT_COMPARED, Record
+from .results import check_record
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
+
+WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+_WITHOUT_WIDGETS = "Run the cell to change its launch and to see other targets."
+
+
+class Output:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+
+    @property
+    def is_rich(self) -> bool:
+        """Whether the front end shows HTML. A terminal does not."""
+        return "text/html" in self._shell.display_formatter.active_types
+
+    def show_run(self, run: Run, record: Record) -> None:
+        if self.is_rich:
+            self._publish(summary_text(run), {"text/html": panel_html(run), MIME: record})
+        else:
+            print(terminal_panel(run, coloured=self._shell.colors.lower() != "nocolor"))
+
+    def show_report(self, call: Call, report: Report) -> None:
+        name = call.kernel.name
+        text = f"{name}: {report}"
+        if not self.is_rich:
+            print(text)
+            return
+        html = card(findings_html(report, name))
+        self._publish(text, {"text/html": html, MIME: check_record(call, report)})
+
+    def show_widget(self, widget: Any) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+        self._publish(_WITHOUT_WIDGETS, {WIDGET_MIME: view}, NOT_COMPARED)
+
+    def _publish(self, text: str, data: Record, metadata: Record | None = None) -> None:
+        sys.stdout.flush()
+        self._shell.display_pub.publish({"text/plain": text, **data}, dict(metadata or {}))

@@ -1,0 +1,94 @@
+"""An IPython shell in this process, which collects what a front end would be sent."""
+
+import sys
+from dataclasses import dataclass
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from kaio_nb.magics.record import MIME
+from traitlets.config import Config
+
+SAXPY = """\
+def saxpy(x: f32[:], y: f32[:], a: f32):
+    i = block_idx.x * block_dim.x + thread_idx.x
+    if i < len(x):
+        y[i] += a * x[i]
+"""
+
+
+class Collector(DisplayPublisher):
+    def publish(self, data, metadata=None, **kwargs):
+        self.shell.sent.append(data)
+
+
+@dataclass
+class Ran:
+    outputs: list
+    error: BaseException | None
+    value: object
+
+    @property
+    def text(self):
+        return self.outputs[0]["text/plain"]
+
+    @property
+    def html(self):
+        return self.outputs[0]["text/html"]
+
+    @property
+    def record(self):
+        return self.outputs[0][MIME]
+
+
+class Session:
+    def __init__(self, shell):
+        self.shell, self.names = shell, shell.user_ns
+
+    def attempt(self, cell, cell_id=None):
+        self.shell.sent = []
+        result = self.shell.run_cell(dedent(cell), store_history=True, cell_id=cell_id)
+        return Ran(self.shell.sent, result.error_before_exec or result.error_in_exec, result.result)
+
+    def run(self, cell, cell_id=None):
+        ran = self.attempt(cell, cell_id)
+        if ran.error:
+            raise ran.error
+        return ran
+
+    def saxpy(self, line="", cell_id=None):
+        return self.run(f"%%kernel {line}\n{SAXPY}", cell_id)
+
+    @property
+    def controls(self):
+        """Those of the cell that ran last."""
+        cells = self.shell.magics_manager.registry["KernelMagics"].notebook._cells
+        return list(cells.values())[-1]._panels[-1]
+
+
+@pytest.fixture(scope="package")
+def _shell(tmp_path_factory):
+    main, config = sys.modules["__main__"], Config()
+    config.HistoryManager.enabled = False
+    config.InteractiveShell.cache_size = 0
+    shell = InteractiveShell.instance(
+        config=config,
+        display_pub_class=Collector,
+        ipython_dir=str(tmp_path_factory.mktemp("ipython")),
+    )
+    yield shell
+    InteractiveShell.clear_instance()
+    sys.modules["__main__"] = main
+
+
+@pytest.fixture
+def nb(_shell):
+    """A notebook with the extension loaded, and with saxpy's x, y and a."""
+    _shell.run_line_magic("load_ext", "kaio_nb")
+    _shell.push({"np": np, "x": np.arange(1000, dtype="f4"), "y": np.ones(1000, "f4"), "a": 2.0})
+    yield Session(_shell)
+    _shell.run_line_magic("unload_ext", "kaio_nb")
+    _shell.config.pop("KernelMagics", None)
+    _shell.reset(new_session=False)

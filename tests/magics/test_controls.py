@@ -1,0 +1,159 @@
+"""The widgets really launch, on private copies."""
+
+import html
+import json
+import re
+import threading
+
+import numpy as np
+import pytest
+from kaio_nb.magics.time_limit import time_limit
+
+import kaio_nb
+from kaio_nb import LaunchError, codegen
+
+X = np.arange(1000, dtype="f4")
+
+
+def page(controls):
+    return html.unescape(re.sub("<style>.*?</style>|<[^>]*>", "", controls.page.value))
+
+
+def line_of(controls):
+    return html.unescape(re.search("kn-line>%%kernel(.*?)<", controls.page.value)[1])
+
+
+def test_an_inferred_grid_follows_the_block(nb):
+    nb.saxpy("--backend cpu")
+    controls = nb.controls
+    controls.block.value = "64"
+    assert "grid 16 (inferred) · block 64" in page(controls) and "Same result" in page(controls)
+    controls.backend.value = "sim"
+    assert "on sim" in page(controls) and line_of(controls) == " --block 64 --backend sim"
+    np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_only_keep_and_undo_change_the_notebook(nb, on_device):
+    if on_device:
+        nb.names["y"] = kaio_nb.to_device(nb.names["y"])
+    y, half = nb.names["y"], np.where(X < 512, 2 * X + 1, 1)
+    nb.saxpy()
+    controls = nb.controls
+    assert controls.keep.disabled
+    controls.grid.value = "2"
+    assert "Differs. y: 488 of 1,000 elements, by up to 2e+03" in page(controls)
+    line = line_of(controls)
+    np.testing.assert_array_equal(np.asarray(y), 2 * X + 1)
+    controls.keep.click()
+    np.testing.assert_array_equal(np.asarray(y), half)
+    controls.undo.click()
+    np.testing.assert_array_equal(np.asarray(y), 1)
+    nb.saxpy(line)
+    np.testing.assert_array_equal(np.asarray(y), half)
+
+
+def test_a_rerun_sees_the_notebook_as_it_was_before_the_cell(nb):
+    nb.run("n, SCALE = 10, 3")
+    nb.run("%%kernel --grid n --block 100\ndef k(x, y):\n    y[global_idx.x] += SCALE * x[3]")
+    nb.run("n, SCALE = 1, 0; x[:] = 0; y[:] = -1")
+    nb.controls.run.click()
+    assert "Same result" in page(nb.controls)
+    nb.controls.keep.click()
+    np.testing.assert_array_equal(nb.names["y"], 10)
+
+
+def test_a_rerun_keeps_aliasing(nb):
+    nb.run(
+        "%%kernel o=y --block 100\ndef k(o, y):\n    o[global_idx.x] = 4\n    y[global_idx.x] *= 2"
+    )
+    nb.controls.run.click()
+    assert "Same result" in page(nb.controls)
+    np.testing.assert_array_equal(nb.names["y"], 8)
+
+
+def test_constants_have_controls_and_the_block_follows_them(nb):
+    nb.run("TILE, STEP = 4, 1")
+    cell = "def k(y, STEP: const):\n    s = shared(TILE, f32)\n    y[thread_idx.x] = len(s) * STEP"
+    nb.run(f"%%kernel --grid 1 --block TILE\n{cell}")
+    controls = nb.controls
+    controls.constants["TILE"].value = "8"
+    controls.constants["STEP"].value = "10"
+    assert line_of(controls) == " TILE=8 STEP=10 --grid 1 --block TILE"
+    controls.keep.click()
+    np.testing.assert_array_equal(nb.names["y"][:9], [80] * 8 + [1])
+    nb.run("k[1, 1](y, 1)")
+    assert nb.names["y"][0] == 4
+
+
+def test_faults_findings_and_prints_of_a_rerun_appear_in_the_panel(nb, capsys):
+    nb.run(
+        "%%kernel --grid 1 --block 1\ndef k(y):\n    print('<b>', 7)\n"
+        "    y[thread_idx.x // 2 * 4] = 1 + thread_idx.x"
+    )
+    capsys.readouterr()
+    controls = nb.controls
+    controls.block.value = "8"
+    assert "race" in page(controls) and "&lt;b&gt; 7" in controls.page.value
+    controls.block.value = "1024"
+    assert "KernelFault" in page(controls) and controls.keep.disabled
+    controls.grid.value = "1 +"
+    assert "cannot evaluate" in page(controls)
+    assert capsys.readouterr().out == ""
+    np.testing.assert_array_equal(nb.names["y"], 1)
+
+
+def test_a_tab_is_built_only_when_opened(nb, monkeypatch):
+    asked, writer = [], codegen.writer
+    monkeypatch.setattr(codegen, "writer", lambda name: asked.append(name) or writer(name))
+    nb.saxpy()
+    assert set(asked) == {"ptx"}
+    nb.controls.tabs.value = "llvm"
+    assert "llvm" in asked and "define" in page(nb.controls)
+    nb.controls.tabs.value = "Threads"
+    assert "<details open>" in nb.controls.page.value
+
+
+def test_a_kernel_that_was_not_launched_has_tabs_too(nb):
+    nb.saxpy("--no-launch")
+    nb.controls.tabs.value = "ptx"
+    assert ".entry saxpy" in page(nb.controls)
+
+
+def test_compare_runs_every_available_backend(nb):
+    nb.saxpy()
+    nb.controls.tabs.value = "Compare"
+    rows = re.findall("<tr><td>.*?</tr>", nb.controls.page.value)
+    names = [re.search("<b>(.*?)</b>", row)[1] for row in rows]
+    assert names == [info.name for info in kaio_nb.backends() if info.available]
+    assert all("0 (= same)" in rows[names.index(name)] for name in ("cpu", "sim"))
+    np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
+
+
+def test_the_cell_that_edits_the_ptx_runs(nb):
+    nb.saxpy("a=3")
+    nb.controls.tabs.value = "ptx"
+    arguments = re.search('commandlinker-args="(.*?)"', nb.controls.page.value)[1]
+    cell = json.loads(html.unescape(arguments))["args"]["text"]
+    assert cell.startswith("%%kernel a=3 --grid 4 --block 256\n")
+    nb.run(cell)
+    np.testing.assert_array_equal(nb.names["y"], 6 * X + 1)
+
+
+@pytest.mark.timeout(30)
+def test_an_endless_rerun_off_the_main_thread_is_stopped(backend):
+    kernel = kaio_nb.compile("def k(flag, o):\n    while flag[0] == 0:\n        o[0] += 1")
+    kernel.launch(np.ones(1), np.zeros(1), grid=1, block=1, backend=backend)
+    errors = []
+
+    def rerun():
+        try:
+            with time_limit(0.2):
+                kernel.launch(np.zeros(1), np.zeros(1), grid=1, block=1, backend=backend)
+        except LaunchError as error:
+            errors.append(error.message)
+
+    thread = threading.Thread(target=rerun, daemon=True)
+    thread.start()
+    thread.join(20)
+    assert len(errors) == 1

@@ -1,0 +1,135 @@
+"""Source beside generated code, linked line by line with no script.
+
+A source line and its instructions share a class, and one CSS selector for each class lights them
+together. Inline styles carry the layout alone, for an untrusted notebook.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from html import escape
+
+from kaio_nb.codegen.listing import Listing
+from kaio_nb.source import Source
+
+from .highlight import html_lines
+from .instructions import explain
+
+MAX_LINES = 1500
+_MAX_WIDTH = 400
+_PANE = "margin:0;overflow:auto;max-height:380px;white-space:pre;font-size:12px"
+_LIT = "background:var(--kn-lit);box-shadow:inset 3px 0 var(--kn-accent);--kn-snap:start"
+
+_Links = dict[tuple[Source, int], int]
+
+
+def code_html(
+    source: Source,
+    language: str,
+    listing: Listing | None,
+    target: str,
+    flagged: Collection[int] = (),
+) -> str:
+    """`flagged` are the source lines that have findings."""
+    links: _Links = {}
+    for line in listing.lines[:MAX_LINES] if listing else ():
+        if line.span.line:
+            links.setdefault((line.span.source, line.span.line), len(links))
+    panes = _pane("kn-source", _title(language), "", _source_rows(source, language, links, flagged))
+    if listing:
+        is_ptx = listing.language == "ptx"
+        switches = _switch("explain") if is_ptx else ""
+        if any(line.check for line in listing.lines):
+            switches += _switch("hide checks")
+        panes += _pane("kn-target", _title(target), switches, _listing_rows(listing, links))
+    selectors = ",".join(
+        f".kn-code:has(.k{link}:is(:hover,:focus)) .k{link}" for link in links.values()
+    )
+    style = f"<style>{selectors}{{{_LIT}}}</style>" if links else ""
+    hint = ""
+    if links:
+        hint = "Point at a line, or reach it with Tab, to see what it became."
+        hint = f"<div class=kn-hint hidden>{hint}</div>"
+    return (
+        f"{style}<div class=kn-code>"
+        f'<div class=kn-panes style="display:flex;gap:12px">{panes}</div>{hint}</div>'
+    )
+
+
+def _title(name: str) -> str:
+    titles = {"python": "Python", "rust": "Rust", "cuda": "CUDA C", "metal": "Metal"}
+    return titles.get(name, "SPIR-V" if name == "spirv" else name.upper())
+
+
+def _switch(label: str) -> str:
+    """Hidden unless the style sheet, which does the switching, is there to show it."""
+    return f"<label hidden><input type=checkbox class=kn-{label.split()[0]}>{label}</label>"
+
+
+def _pane(kind: str, title: str, switches: str, rows: str) -> str:
+    return (
+        f'<div class={kind} style="width:50%;min-width:0">'
+        f"<div class=kn-caption><b>{escape(title)}</b>{switches}</div>"
+        f'<pre tabindex=0 aria-label="{escape(title)}" style="{_PANE}"><div>{rows}</div></pre>'
+        "</div>"
+    )
+
+
+def _source_rows(main: Source, language: str, links: _Links, flagged: Collection[int]) -> str:
+    """The cell, then the lines of other cells that the listing came from."""
+    written = [number for number, line in enumerate(main.lines, 1) if line.strip()] or [1]
+    shown = {main: written}
+    for source, number in links:
+        if source != main:
+            shown.setdefault(source, []).append(number)
+    rows = []
+    for source, numbers in shown.items():
+        if source is not main:
+            rows.append("<div class=kn-break>from outside this cell</div>")
+        first = min(numbers)
+        last = min(max(numbers), first + MAX_LINES)
+        lines = [_clip(line) for line in source.lines[first - 1 : last]]
+        for number, markup in enumerate(html_lines(lines, language), first):
+            link = links.get((source, number))
+            attributes = "" if link is None else f' class="k{link} h" tabindex=0'
+            gutter = f"<small>{number:>{len(str(last)) + 1}}  </small>"
+            if source is main and number in flagged:
+                gutter = f'<mark title="See the finding">{gutter.replace("  <", "! <")}</mark>'
+            rows.append(f"<div{attributes}>{gutter}{markup}</div>")
+        rows.append(_rest(max(numbers) - last))
+    return "".join(rows)
+
+
+def _listing_rows(listing: Listing, links: _Links) -> str:
+    lines = listing.lines[:MAX_LINES]
+    rows = []
+    previous = None
+    marked_up = html_lines([_clip(line.text) for line in lines], listing.language)
+    for line, markup in zip(lines, marked_up, strict=True):
+        link = links.get((line.span.source, line.span.line))
+        classes = [] if link is None else [f"k{link}"]
+        if link is not None and link != previous and not line.check:
+            classes.append("h")
+            previous = link
+        sentence = explain(line.text[:_MAX_WIDTH]) if listing.language == "ptx" else ""
+        if sentence and line.span.via:
+            sentence += f"; part of {line.span.via}"
+        attributes = ""
+        if line.check:
+            classes.append("c")
+            attributes = ' style="opacity:.5"'
+            sentence = f"safety check: {sentence}" if sentence else ""
+        if classes:
+            attributes += f' class="{" ".join(classes)}"'
+        if sentence:
+            attributes += f' title="{escape(sentence)}"'
+        rows.append(f"<div{attributes}>{markup or ' '}</div>")
+    return "".join(rows) + _rest(len(listing.lines) - len(lines))
+
+
+def _clip(line: str) -> str:
+    return line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + " …"
+
+
+def _rest(count: int) -> str:
+    return f"<div class=kn-break>… and {count:,} more lines</div>" if count > 0 else ""

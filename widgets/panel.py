@@ -1,0 +1,88 @@
+"""The static panel: one piece of HTML that needs no kernel and no script."""
+
+from __future__ import annotations
+
+import math
+from html import escape
+
+from .findings import findings_html, flagged_lines, pictures_html
+from .listing import code_html
+from .preview import preview_html
+from .prose import prose_html, warning_html
+from .styles import card
+from .view import Binding, Launch, Run, Trial, shape_text, time_text
+
+
+def panel_html(run: Run) -> str:
+    sections = [f"<div>{_title(run)}{_bindings(run)}</div>", *map(warning_html, run.warnings)]
+    if run.report:
+        sections.append(findings_html(run.report))
+    if code := run.code:
+        flagged = flagged_lines(run.report, code.source) if run.report else ()
+        sections.append(code_html(code.source, code.language, code.listing, code.target, flagged))
+    sections.append(_results(run))
+    if run.report:
+        sections.append(pictures_html(run.report))
+    return card(*sections, _notes(run))
+
+
+def trial_html(trial: Trial) -> str:
+    run = trial.run
+    mark = "<b>≠ Differs.</b>" if trial.differs else "<b class=kn-good>= Same result.</b>"
+    timing = _where(run.launch) if run.launch else ""
+    shape = launch_text(run.launch) if run.launch else ""
+    sections = [
+        f"<div{' class=kn-warning' * trial.differs}>"
+        f"<div class=kn-title><span>{mark} {escape(trial.verdict)}</span>{timing}</div>"
+        f"<div class=kn-title><code class=kn-line>{escape(trial.line)}</code>"
+        f"<span>{shape}</span></div></div>",
+        *map(warning_html, run.warnings),
+        findings_html(run.report) if run.report and run.report.findings else "",
+        f"<div><pre class=kn-text>{escape(trial.prints)}</pre></div>" if trial.prints else "",
+        _results(run),
+        _notes(run),
+    ]
+    return card(*sections, styled=False)
+
+
+def launch_text(launch: Launch) -> str:
+    grid, block = (shape_text(shape, "\u00d7") for shape in (launch.grid, launch.block))
+    threads = math.prod(launch.grid) * math.prod(launch.block)
+    return (
+        f"grid {grid}{' (inferred)' * launch.inferred} · block {block} · "
+        f"{threads:,} thread{'s' * (threads != 1)}"
+    )
+
+
+def binding_text(binding: Binding) -> str:
+    expression = f" = {binding.expression}" if binding.expression else ""
+    return f"{binding.name}{expression}: {binding.value}"
+
+
+def _title(run: Run) -> str:
+    about = f"<span>{run.status}</span>"
+    if run.launch:
+        about = f"<span>{launch_text(run.launch)}</span> {_where(run.launch)}"
+    return f"<div class=kn-title><b>{escape(run.name)}</b> {about}</div>"
+
+
+def _where(launch: Launch) -> str:
+    return (
+        f'<small title="{escape(launch.device)}">'
+        f"on {escape(launch.backend)} in {time_text(launch.seconds)}</small>"
+    )
+
+
+def _bindings(run: Run) -> str:
+    chips = " ".join(f"<code>{escape(binding_text(binding))}</code>" for binding in run.bindings)
+    return f"<div class=kn-bindings>{chips}</div>" if chips else ""
+
+
+def _results(run: Run) -> str:
+    previews = "".join(preview_html(r.name, r.array, r.remark) for r in run.results)
+    return f"<div>{previews}</div>" if previews else ""
+
+
+def _notes(run: Run) -> str:
+    notes = "".join(f"<div><small>{prose_html(note)}</small></div>" for note in run.notes)
+    return f"<div>{notes}</div>" if notes else ""
