@@ -1,0 +1,21 @@
+"""Every case, by name. Expected values come from numpy, Python or the language's rules."""
+
+from tests.conformance.cases import (
+    arithmetic,
+    arrays,
+    atomics,
+    barriers,
+    control,
+    faults,
+    maths,
+    prints,
+    rules,
+    warps,
+)
+
+_MODULES = (arithmetic, maths, rules, control, arrays, barriers, warps, atomics, faults, prints)
+CASES = {
+    f"{module.__name__.rpartition('.')[2]}-{case.name}": case
+    for module in _MODULES
+    for case in module.CASES
+}
