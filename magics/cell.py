@@ -58,6 +58,7 @@ class Cell:
         __tracebackhide__ = True
         self._shell.push(self._defined)
         self._memory.helpers.update(self._module.helpers)
+        self._module.hosted()
         value = None
         with self._all_or_nothing():
             if self._module.host.strip():

@@ -216,9 +216,10 @@ class Experiments:
         kernel = self._cell.call.kernel
         module, entry = kernel.module, self._cell.options.entry or None
         constants = {**kernel.constants, **constants}
-        _, kernels = runtime.load(
+        module, kernels = runtime.load(
             module.source.text, self._scope, module.language, entry, constants, module.source.name
         )
+        module.hosted()
         return kernels[entry] if entry and kernel.name not in kernels else kernels[kernel.name]
 
 

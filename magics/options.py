@@ -16,6 +16,8 @@ from kaio_nb.runtime import Call, Kernel, plan
 
 from .line import flags, line_error, split
 
+_HELP = "`%%kernel?` lists the options"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -44,16 +46,17 @@ class Options:
     def parse(cls, line: str, parser: Any, defaults: object) -> Options:
         """`defaults` has an attribute for each option."""
         words, bindings = split(line)
+        # Abbreviations are refused too, since a new option could change what one means.
+        for flag in (word.partition("=")[0] for word in words):
+            if flag not in flags(parser):
+                close = get_close_matches(flag, flags(parser), 1)
+                hint = f"did you mean {close[0]}?" if close else _HELP
+                raise line_error(f"%%kernel has no option {flag}", line, flag, hint)
         try:
-            parsed, unknown = parser.parse_known_args(words)
+            parsed = parser.parse_args(words)
         except UsageError as error:
             message = str(error).replace("ignored explicit argument", "takes no value, but got")
-            raise line_error(message, line, line, "`%%kernel?` lists the options") from None
-        if unknown:
-            flag = unknown[0].partition("=")[0]
-            close = get_close_matches(flag, flags(parser), 1)
-            hint = f"did you mean {close[0]}?" if close else "`%%kernel?` lists the options"
-            raise line_error(f"%%kernel has no option {flag}", line, flag, hint)
+            raise line_error(message, line, line, _HELP) from None
         given = {name: value for name, value in vars(parsed).items() if value is not None}
         values = {f.name: given.get(f.name, getattr(defaults, f.name)) for f in fields(cls)[3:]}
         return cls(line, bindings, given, **values)

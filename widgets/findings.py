@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 def findings_html(report: Report, name: str = "") -> str:
     """`name` is for a report that stands alone, with no panel to say whose it is."""
     whose = f"<b><code>{escape(name)}</code></b> " if name else ""
-    mark = "" if report.findings else "<b class=kn-good>✓</b> "
+    mark = "" if report.findings else "<span class=kn-good>✓ No problems found.</span> "
     findings = "".join(warning_html(str(finding)) for finding in report.findings)
-    return f"{findings}<div>{mark}{whose}<small>{escape(report.summary)}</small></div>"
+    return f"{findings}<div>{whose}{mark}<small>{escape(report.summary)}</small></div>"
 
 
 def flagged_lines(report: Report, source: Source) -> set[int]:
@@ -27,7 +27,10 @@ def flagged_lines(report: Report, source: Source) -> set[int]:
 
 
 def pictures_html(report: Report, first_open: bool = False) -> str:
-    from .pictures import pictures
+    try:
+        from .pictures import pictures
+    except ImportError:
+        return ""
 
     folds = "".join(
         f"<details{' open' * (first_open and not number)}><summary>{escape(title)}</summary>"

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from html import escape
 
-from kaio_nb.codegen.listing import Listing
+from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.source import Source
 
 from .highlight import html_lines
@@ -17,6 +17,7 @@ from .instructions import explain
 
 MAX_LINES = 1500
 _MAX_WIDTH = 400
+_MIN_SUPPORT = 3
 _PANE = "margin:0;overflow:auto;max-height:380px;white-space:pre;font-size:12px"
 _LIT = "background:var(--kn-lit);box-shadow:inset 3px 0 var(--kn-accent);--kn-snap:start"
 
@@ -56,6 +57,21 @@ def code_html(
     )
 
 
+def abridged(listing: Listing) -> tuple[tuple[Line, ...], str]:
+    """The lines worth showing, and a remark on the rest. Support code at the end is left out."""
+    lines = listing.lines
+    end = len(lines)
+    while (
+        end and not lines[end - 1].span.line and (lines[end - 1].check or not lines[end - 1].text)
+    ):
+        end -= 1
+    if end > MAX_LINES:
+        return lines[:MAX_LINES], f"… and {len(lines) - MAX_LINES:,} more lines"
+    if len(lines) - end < _MIN_SUPPORT:
+        return lines, ""
+    return lines[:end], f"… and {len(lines) - end} lines of support code, which emit() includes"
+
+
 def _title(name: str) -> str:
     titles = {"python": "Python", "rust": "Rust", "cuda": "CUDA C", "metal": "Metal"}
     return titles.get(name, "SPIR-V" if name == "spirv" else name.upper())
@@ -85,7 +101,7 @@ def _source_rows(main: Source, language: str, links: _Links, flagged: Collection
     rows = []
     for source, numbers in shown.items():
         if source is not main:
-            rows.append("<div class=kn-break>from outside this cell</div>")
+            rows.append(_break("from outside this cell"))
         first = min(numbers)
         last = min(max(numbers), first + MAX_LINES)
         lines = [_clip(line) for line in source.lines[first - 1 : last]]
@@ -96,12 +112,13 @@ def _source_rows(main: Source, language: str, links: _Links, flagged: Collection
             if source is main and number in flagged:
                 gutter = f'<mark title="See the finding">{gutter.replace("  <", "! <")}</mark>'
             rows.append(f"<div{attributes}>{gutter}{markup}</div>")
-        rows.append(_rest(max(numbers) - last))
+        if max(numbers) > last:
+            rows.append(_break(f"… and {max(numbers) - last:,} more lines"))
     return "".join(rows)
 
 
 def _listing_rows(listing: Listing, links: _Links) -> str:
-    lines = listing.lines[:MAX_LINES]
+    lines, remark = abridged(listing)
     rows = []
     previous = None
     marked_up = html_lines([_clip(line.text) for line in lines], listing.language)
@@ -124,12 +141,12 @@ def _listing_rows(listing: Listing, links: _Links) -> str:
         if sentence:
             attributes += f' title="{escape(sentence)}"'
         rows.append(f"<div{attributes}>{markup or ' '}</div>")
-    return "".join(rows) + _rest(len(listing.lines) - len(lines))
+    return "".join(rows) + _break(remark)
 
 
 def _clip(line: str) -> str:
     return line if len(line) <= _MAX_WIDTH else line[:_MAX_WIDTH] + " …"
 
 
-def _rest(count: int) -> str:
-    return f"<div class=kn-break>… and {count:,} more lines</div>" if count > 0 else ""
+def _break(text: str) -> str:
+    return f"<div class=kn-break>{text}</div>" if text else ""

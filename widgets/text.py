@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .highlight import terminal_text
-from .listing import MAX_LINES
+from .listing import abridged
 from .panel import binding_text, launch_text
 from .preview import describe, values_text
 from .view import Run, time_text
@@ -25,7 +25,7 @@ def terminal_panel(run: Run, coloured: bool) -> str:
     """The listing comes first, so that the results are still on the screen at the end."""
     lines = []
     if run.code and (listing := run.code.listing):
-        shown = listing.lines[:MAX_LINES]
+        shown, remark = abridged(listing)
         texts = [line.text for line in shown]
         if coloured:
             painted = terminal_text("\n".join(texts), listing.language).split("\n")
@@ -33,10 +33,7 @@ def terminal_panel(run: Run, coloured: bool) -> str:
                 f"\x1b[2m{line.text}\x1b[0m" if line.check else text
                 for line, text in zip(shown, painted, strict=False)
             ]
-        lines += texts
-        if rest := len(listing.lines) - len(shown):
-            lines.append(f"… and {rest:,} more lines")
-        lines.append("")
+        lines += [*texts, f"{remark}\n" if remark else ""]
     lines.append(summary_text(run))
     if run.launch:
         lines.append(f"Ran on {run.launch.backend} in {time_text(run.launch.seconds)}.")

@@ -12,7 +12,7 @@ def test_a_cell_reports_a_race_at_its_line_on_any_backend(nb, backend):
 
 def test_a_correct_cell_says_how_much_was_checked(nb):
     ran = nb.saxpy()
-    assert ran.record["findings"] == [] and "4 blocks" in ran.text
+    assert ran.record["findings"] == [] and "Checked the whole launch" in ran.text
     assert (
         "of 15,625 blocks" in nb.saxpy("x=np.ones(4_000_000, 'f4') y=np.ones(4_000_000, 'f4')").text
     )
@@ -36,7 +36,7 @@ def test_only_the_first_direct_call_is_checked(nb):
 
 def test_a_direct_calls_check_changes_nothing_and_can_be_turned_off(nb):
     nb.saxpy("--no-launch")
-    assert "blocks" in nb.run("saxpy[4, 256](x, y, 1)").text
+    assert "Checked the whole launch" in nb.run("saxpy[4, 256](x, y, 1)").text
     np.testing.assert_array_equal(nb.names["y"], np.arange(1000) + 1)
     nb.saxpy("--no-launch")
     assert nb.run("%config KernelMagics.check = False\nsaxpy[4, 256](x, y, 1)").outputs == []

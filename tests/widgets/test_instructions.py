@@ -45,6 +45,8 @@ def k(x: f32[:], d: f64[:], n: i32[:], h: f16[:], m: u64):
     print(atomic_cas(n, 0, 1, 2))
 """)
     lines = [line.strip() for line in kernel.emit("ptx").splitlines()]
-    statements = [line for line in lines if line.endswith(";") and not line.startswith(("//", ")"))]
+    statements = [
+        line for line in lines if line.endswith(";") and not line.startswith(("//", ")", "}"))
+    ]
     assert len(statements) > 100
     assert [line for line in statements if not explain(line)] == []
