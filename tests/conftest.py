@@ -1,18 +1,12 @@
 """What every test shares: IR verification, and a fixture that visits each backend."""
 
-import functools
 import os
 
 import pytest
 
+from kaio_nb import backends
+
 os.environ["KAIO_VERIFY"] = "1"
-
-
-@functools.cache
-def _registered():
-    import kaio_nb
-
-    return {backend.name: backend for backend in kaio_nb.backends()}
 
 
 def pytest_generate_tests(metafunc):
@@ -22,13 +16,13 @@ def pytest_generate_tests(metafunc):
     if any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")):
         return
     names = os.environ.get("KAIO_TEST_BACKENDS", "").replace(",", " ").split()
-    metafunc.parametrize("backend", names or list(_registered()), indirect=True)
+    metafunc.parametrize("backend", names or list(backends.REGISTRY), indirect=True)
 
 
 @pytest.fixture
 def backend(request):
     """The name of a backend that works here."""
-    found = _registered()[request.param]
+    found = backends.describe(request.param)
     if not found.available:
         pytest.skip(f"{found.name}: {found.reason}")
     return found.name

@@ -216,13 +216,14 @@ def pieces(value: mpf, count: int, digits: int) -> tuple[float, ...]:
 def words(value: mpf, count: int, bits: int) -> str:
     """The first words of `value` after the binary point."""
     found = (int(mp.ldexp(value, bits * (j + 1))) % 2**bits for j in range(count))
-    return f"({', '.join(map(hex, found))})"
+    return f"tuple(map(np.uint{bits}, ({', '.join(map(hex, found))},)))"
 
 
 def lines() -> Iterator[str]:
     yield '"""Constants for f32 and f64. Written by tools/fit_polynomials.py: do not edit.\n'
     yield "Polynomials list their highest coefficient first. Their relative errors are in units of"
     yield '2**-24 and 2**-53.\n"""\n'
+    yield "import numpy as np\n"
     yield "from kaio_nb.passes.library.instance import by_width\n"
     yield "# Each of these is the sum of its pieces."
     for name, value, count in (

@@ -98,7 +98,9 @@ class Case:
                     run(arguments)
             else:
                 run(arguments)
-        assert output.getvalue().splitlines() == list(self.prints)
+        lines = itertools.zip_longest(output.getvalue().splitlines(), self.prints)
+        for number, (got, wanted) in enumerate(lines, 1):
+            assert got == wanted, f"printed line {number} is {got!r}, not {wanted!r}"
         if self.fault:
             self._verify_fault(raised.value)
             return
@@ -122,9 +124,11 @@ class Case:
         (line,) = (n for n, text in enumerate(lines, 1) if text.endswith("# fault"))
         fault = self.fault
         wanted = (fault.kind, line, _three(fault.block, 0), _three(fault.thread, 0))
-        assert (error.kind, error.line, error.block, error.thread) == wanted, str(error)
+        assert (error.kind, error.line, error.block, error.thread) == wanted, (
+            f"{error}\nis not {wanted}"
+        )
         for words in fault.mentions:
-            assert words in str(error)
+            assert words in str(error), f"{error}\ndoes not say {words}"
 
     def _as_python(self):
         grid, block = _three(self.grid, 1), _three(self.block, 1)

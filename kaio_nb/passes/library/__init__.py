@@ -6,7 +6,6 @@ operation's name.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from types import FunctionType
@@ -37,8 +36,7 @@ def definition(name: str, type: ir.Scalar, warp_size: int = 32) -> ir.Fragment:
     operation = ir.OPERATIONS[name]
     function = instantiate(_find(operation, type), type, warp_size)
     types = tuple(ir.SCALARS.get(operand, type) for operand in operation.operands)
-    lowered = fragment(function, types, warp_size)
-    return replace(lowered, body=_brief(lowered.body))
+    return fragment(function, types, warp_size)
 
 
 def _find(operation: ir.Operation, type: ir.Scalar) -> FunctionType:
@@ -51,9 +49,3 @@ def _find(operation: ir.Operation, type: ir.Scalar) -> FunctionType:
         if isinstance(found, FunctionType):
             return found
     raise LookupError(f"the library does not define {operation.name} for {type}")
-
-
-def _brief(body: ir.Body) -> ir.Body:
-    """Every loop of the library ends within a few dozen turns, so none watches for interrupts."""
-    statements = (ir.map_bodies(statement, _brief) for statement in body)
-    return tuple(replace(s, brief=True) if isinstance(s, ir.For) else s for s in statements)

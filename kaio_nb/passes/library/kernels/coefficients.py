@@ -4,6 +4,8 @@ Polynomials list their highest coefficient first. Their relative errors are in u
 2**-24 and 2**-53.
 """
 
+import numpy as np
+
 from kaio_nb.passes.library.instance import by_width
 
 # Each of these is the sum of its pieces.
@@ -31,30 +33,51 @@ STIRLING_OFFSET = by_width(
 )
 
 # Fixed-point fractions. The bits of 2 / pi follow one word of zeros.
-QUARTER_PI_BITS = by_width((0xC90FDAA2), (0xC90FDAA22168C234))
+QUARTER_PI_BITS = by_width(
+    tuple(map(np.uint32, (0xC90FDAA2,))), tuple(map(np.uint64, (0xC90FDAA22168C234,)))
+)
 TWO_OVER_PI_BITS = by_width(
-    (0x0, 0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041, 0xFE5163AB),
-    (
-        0x0,
-        0xA2F9836E4E441529,
-        0xFC2757D1F534DDC0,
-        0xDB6295993C439041,
-        0xFE5163ABDEBBC561,
-        0xB7246E3A424DD2E0,
-        0x6492EEA09D1921C,
-        0xFE1DEB1CB129A73E,
-        0xE88235F52EBB4484,
-        0xE99C7026B45F7E41,
-        0x3991D639835339F4,
-        0x9C845F8BBDF9283B,
-        0x1FF897FFDE05980F,
-        0xEF2F118B5A0A6D1F,
-        0x6D367ECF27CB09B7,
-        0x4F463F669E5FEA2D,
-        0x7527BAC7EBE5F17B,
-        0x3D0739F78A5292EA,
-        0x6BFB5FB11F8D5D08,
-        0x56033046FC7B6BAB,
+    tuple(
+        map(
+            np.uint32,
+            (
+                0x0,
+                0xA2F9836E,
+                0x4E441529,
+                0xFC2757D1,
+                0xF534DDC0,
+                0xDB629599,
+                0x3C439041,
+                0xFE5163AB,
+            ),
+        )
+    ),
+    tuple(
+        map(
+            np.uint64,
+            (
+                0x0,
+                0xA2F9836E4E441529,
+                0xFC2757D1F534DDC0,
+                0xDB6295993C439041,
+                0xFE5163ABDEBBC561,
+                0xB7246E3A424DD2E0,
+                0x6492EEA09D1921C,
+                0xFE1DEB1CB129A73E,
+                0xE88235F52EBB4484,
+                0xE99C7026B45F7E41,
+                0x3991D639835339F4,
+                0x9C845F8BBDF9283B,
+                0x1FF897FFDE05980F,
+                0xEF2F118B5A0A6D1F,
+                0x6D367ECF27CB09B7,
+                0x4F463F669E5FEA2D,
+                0x7527BAC7EBE5F17B,
+                0x3D0739F78A5292EA,
+                0x6BFB5FB11F8D5D08,
+                0x56033046FC7B6BAB,
+            ),
+        )
     ),
 )
 

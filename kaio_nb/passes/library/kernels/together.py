@@ -4,7 +4,7 @@ The order of a float sum depends only on which threads those are, so it is the s
 """
 
 from kaio_nb import ir
-from kaio_nb.lang import block_dim, shared, sync_threads, thread_idx
+from kaio_nb.lang import block_dim, lane_id, shared, sync_threads, thread_idx
 from kaio_nb.passes.library.instance import Generic, by_type
 
 from .vocabulary import NAN, WARP, Mask, T, ballot, i32, leading_zeros, select
@@ -12,7 +12,6 @@ from .vocabulary import NAN, WARP, Mask, T, ballot, i32, leading_zeros, select
 add = ir.OPERATIONS["add"]
 lower = ir.OPERATIONS["min"]
 higher = ir.OPERATIONS["max"]
-lane_id = ir.OPERATIONS["lane_id"]
 shfl_idx = ir.OPERATIONS["shfl_idx"]
 shfl_up = ir.OPERATIONS["shfl_up"]
 shfl_xor = ir.OPERATIONS["shfl_xor"]
@@ -40,7 +39,7 @@ def last_lane(lanes):
 
 def sibling_lanes(live, distance):
     """The live lanes in the other half of this lane's aligned group of `2 * distance`."""
-    first = (lane_id() ^ distance) & -distance
+    first = (i32(lane_id) ^ distance) & -distance
     return live & (Mask((1 << distance) - 1) << Mask(first))
 
 
@@ -74,13 +73,13 @@ def warp_scan_sum(value):
     if ~live == 0:
         for distance in DISTANCES:
             below = shfl_up(value, i32(distance))
-            value = select(lane_id() >= distance, below + value, value)
+            value = select(i32(lane_id) >= distance, below + value, value)
     else:
         # The upper half of each group adds the total of the lower, which its last live lane has.
         for distance in DISTANCES:
             others = sibling_lanes(live, distance)
             below = shfl_idx(value, last_lane(others))
-            value = select((others != 0) & ((lane_id() & distance) != 0), below + value, value)
+            value = select((others != 0) & ((i32(lane_id) & distance) != 0), below + value, value)
     return value
 
 
@@ -102,10 +101,10 @@ def across_warps(partial, combine, identity, is_scan):
     """
     partials = shared(MAX_THREADS // WARP, T)
     live = ballot(True)
-    is_last = lane_id() == last_lane(live)
+    is_last = i32(lane_id) == last_lane(live)
     if ~live == 0:
-        if lane_id() < warp_count():
-            partials[lane_id()] = identity
+        if i32(lane_id) < warp_count():
+            partials[i32(lane_id)] = identity
     elif is_last:
         for place in range(i32(0), warp_count()):
             partials[place] = identity

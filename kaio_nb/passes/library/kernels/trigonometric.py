@@ -50,8 +50,8 @@ def reduce_huge(x):
     mantissa = bits & (1 << FRACTION) - 1 | 1 << FRACTION
     skipped = (bits >> FRACTION) - (BIAS + FRACTION + 2 - BITS)
     word, shift = i32(skipped >> WORD_SHIFT), skipped & BITS - 1
-    a, b = Unsigned(TWO_OVER_PI_BITS[word]), Unsigned(TWO_OVER_PI_BITS[word + 1])
-    c, d = Unsigned(TWO_OVER_PI_BITS[word + 2]), Unsigned(TWO_OVER_PI_BITS[word + 3])
+    a, b = TWO_OVER_PI_BITS[word], TWO_OVER_PI_BITS[word + 1]
+    c, d = TWO_OVER_PI_BITS[word + 2], TWO_OVER_PI_BITS[word + 3]
     first, second, third = joined(a, b, shift), joined(b, c, shift), joined(c, d, shift)
     carried = mulhi(mantissa, third)
     middle = mantissa * second + carried
@@ -62,7 +62,7 @@ def reduce_huge(x):
     high, low = joined(top, middle, 2), joined(middle, mantissa * third, 2)
     flip = Unsigned(Signed(high) >> BITS - 1)
     zeros = leading_zeros(high ^ flip)
-    angle = mulhi(joined(high ^ flip, low ^ flip, zeros), Unsigned(QUARTER_PI_BITS))
+    angle = mulhi(joined(high ^ flip, low ^ flip, zeros), QUARTER_PI_BITS[0])
     size = T(angle) * power_of_two(1 - BITS - i32(zeros))
     return select((flip != 0) != (x < 0), -size, size), select(x < 0, -quadrant, quadrant)
 
