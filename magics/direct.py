@@ -6,6 +6,7 @@ from IPython.core.getipython import get_ipython
 
 from kaio_nb.runtime import Call
 
+from . import REGISTRY_KEY
 from .checking import check_launch
 from .extension import KernelMagics
 from .output import Output
@@ -15,7 +16,7 @@ def check_direct_launch(call: Call) -> None:
     shell = get_ipython()
     if shell is None:
         return
-    magics = shell.magics_manager.registry.get("KernelMagics")
+    magics = shell.magics_manager.registry.get(REGISTRY_KEY)
     check, quiet, limit = (
         getattr(magics, name, getattr(KernelMagics, name).default_value)
         for name in ("check", "quiet", "snapshot_bytes")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
+from kaio_nb.magics import REGISTRY_KEY
 from kaio_nb.magics.record import MIME
 from traitlets.config import Config
 
@@ -64,7 +65,7 @@ class Session:
     @property
     def controls(self):
         """Those of the cell that ran last."""
-        cells = self.shell.magics_manager.registry["KernelMagics"].notebook._cells
+        cells = self.shell.magics_manager.registry[REGISTRY_KEY].notebook._cells
         return list(cells.values())[-1]._panels[-1]
 
 
