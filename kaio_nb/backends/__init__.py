@@ -45,7 +45,7 @@ class BackendInfo:
 def get(name: str, *, retry: bool = True) -> Backend:
     """The backend called `name`, such as "cpu" or "cuda:1".
 
-    One that failed to start is tried again if `retry` is set, as it may have been installed since.
+    One that failed to start is tried again if `retry` is set: it may have been installed since.
     """
     key = _parse(name)
     if key in _started:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from kaio_nb import ir
 from kaio_nb.backends.protocol import Launch, Outcome, Record
 from kaio_nb.errors import Dim3, KernelFault
@@ -33,9 +35,15 @@ def format_text(text: ir.Text, values: Sequence[ir.Number]) -> str:
 def _format(field: ir.Field, value: ir.Number) -> str:
     if field.spec.startswith("%"):
         return field.spec % value
+    type = field.value.type
+    if field.spec == ir.Field.RUST:
+        if type.is_float:
+            return np.format_float_positional(type.numpy.type(value), trim="-").replace(
+                "nan", "NaN"
+            )
+        return str(value).lower()
     if field.spec:
         return format(value, field.spec)
-    type = field.value.type
     # numpy gives the fewest digits that tell an f32 from its neighbours: 0.1, not 0.10000000149.
     return str(type.numpy.type(value) if type in (ir.F16, ir.F32) else value)
 

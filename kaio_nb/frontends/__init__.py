@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # Each language's package, and how a line that only it has begins.
 REGISTRY = {
     "python": ("python", r"def\s+\w+\s*[(\[]"),
+    "rust": ("rust", r"\#\[|use\s+\w+::|(pub\s+)?((unsafe\s+)?fn\s+\w+\s*[(<]|const\s+\w+\s*:)"),
     "ptx": ("ptx", r"\.(version|target|visible|entry)\b"),
     "cuda": (
         "cuda_c",

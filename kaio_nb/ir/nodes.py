@@ -7,7 +7,7 @@ That decides which lanes take part in a warp operation.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from kaio_nb.errors import Dim3
 from kaio_nb.ir.values import Access, Buffer, Operand, Slot, Temp
@@ -115,6 +115,8 @@ class Field:
 
     value: Operand
     spec: str = ""
+
+    RUST: ClassVar[str] = "{}"  # the spec that shows a value as Rust does: `true`, `1`, `NaN`
 
 
 Text = tuple[str | Field, ...]
