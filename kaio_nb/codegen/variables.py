@@ -43,6 +43,9 @@ def homes(
             if later == len(writes) or writes[later] >= end:
                 found[temp] = slot
                 busy[slot] = max(busy[slot], end)
+    for start, (position, index) in lives.starts.items():
+        if start not in found and not start.name and lives.end[start] == position:
+            found[start] = index
     for copy, original in lives.copies.items():
         found[copy] = found.get(original, original)
     return found
@@ -64,6 +67,7 @@ class _Lifetimes:
         self.loops: list[set[ir.Temp]] = []  # for each open loop, what its next turn needs
         self.copies: dict[ir.Temp, ir.Temp] = {}
         self.writes: defaultdict[ir.Slot, list[int]] = defaultdict(list)
+        self.starts: dict[ir.Temp, tuple[int, ir.Temp]] = {}  # and the index that each begins
         # Reads and writes. A write comes with its value, if that could be computed in place.
         self.transfers: list[tuple[int, ir.Read | ir.Write, ir.Temp | None]] = []
 
@@ -91,6 +95,8 @@ class _Lifetimes:
             elif isinstance(s, (ir.Break, ir.Continue)):
                 self.last_jump = self.position
             elif isinstance(s, (ir.Loop, ir.For)):
+                if isinstance(s, ir.For) and isinstance(s.start, ir.Temp) and s.start in computed:
+                    self.starts[s.start] = self.position, s.index
                 self.loop(s)
             else:
                 for nested in ir.bodies(s):

@@ -6,12 +6,16 @@ addresses, made with one `mad` in bytes for each axis, which lets the driver mer
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from kaio_nb import ir
 from kaio_nb.codegen.ptx.assembly import Assembly
 
 Term = tuple[ir.Temp, ir.Temp | int]  # a product in the sum that is an offset
+_ONE = ir.const(ir.I32, 1)
+_MOST_POINTERS = 8  # each takes two registers for the whole loop
 
 
 class Addresses:
@@ -21,29 +25,84 @@ class Addresses:
         self.spaces = spaces
         self.known: dict[Hashable, str] = {}  # registers that are in scope, oldest first
 
-    def forget(self, count: int) -> None:
-        """Keep only the first `count` registers of `known`."""
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten at the end, since it may have been skipped."""
+        count = len(self.known)
+        yield
         while len(self.known) > count:
             self.known.popitem()
 
+    def stepping(self, loop: ir.For) -> list[tuple[str, str]]:
+        """Start a pointer for each global address that only the loop's index moves.
+
+        Gives each pointer and what a turn must add to it. The driver cannot do this itself, as it
+        does not know that a 32-bit offset never wraps.
+        """
+        changing = {ir.defined(s) for s in ir.walk(loop.body)}
+        pointers: list[tuple[str, str]] = []
+        for access in _own_accesses(loop.body):
+            terms, _ = _terms(access)
+            key = access.buffer, access.unit, tuple(terms)
+            moving = [stride for index, stride in terms if index is loop.index]
+            if (
+                self.spaces[access.buffer] == "global"
+                and len(moving) == 1
+                and (len(terms) > 1 or isinstance(loop.step, ir.Const))
+                and not any(i in changing or by in changing or by is loop.index for i, by in terms)
+                and key not in self.known
+                and len(pointers) < _MOST_POINTERS
+            ):
+                step = self._product(loop.step, moving[0], access.unit)
+                self.known[key] = self._first_pointer(access, terms, loop)
+                pointers.append((self.known[key], step))
+        return pointers
+
+    def _first_pointer(self, access: ir.Access, terms: list[Term], loop: ir.For) -> str:
+        """In 64 bits, since the first turn's index need not be valid."""
+        out, address = self.out, self.base(access.buffer)
+        pointer = out.new(ir.U64, _pointer_name(access))
+        for index, stride in terms:
+            value = loop.start if index is loop.index else index
+            if isinstance(value, ir.Const) and not value.value:
+                continue
+            if isinstance(value, ir.Temp) and value.type is ir.I32 and stride == 1:
+                out.emit("mad.wide.s32", pointer, out.register(value), str(access.unit), address)
+            else:
+                out.emit("add.s64", pointer, address, self._product(value, stride, access.unit))
+            address = pointer
+        if address != pointer:
+            out.emit("mov.u64", pointer, address)
+        return pointer
+
+    def _product(self, value: ir.Operand, stride: ir.Temp | int, unit: int) -> str:
+        """The three multiplied, in 64 bits."""
+        factors = int(value.value) if isinstance(value, ir.Const) else value, stride, unit
+        temps = [factor for factor in factors if isinstance(factor, ir.Temp)]
+        constant = _wrapped(math.prod(f for f in factors if isinstance(f, int)), ir.I64)
+        if not temps:
+            return str(constant)
+        first, second = temps[0], temps[1] if len(temps) > 1 else constant
+        if all(t.type is ir.I32 for t in temps) and abs(constant) <= ir.I32.max:
+            product = self._once("mul.wide.s32", ir.I64, first, second)
+        else:
+            wide = second if isinstance(second, int) else self._as(second, ir.I64)
+            product = self._once("mul.lo.s64", ir.I64, self._as(first, ir.I64), wide)
+        if len(temps) > 1 and constant != 1:
+            product = self._once("mul.lo.s64", ir.I64, product, constant)
+        return product
+
     def of(self, access: ir.Access) -> str:
         """The operand, such as `[%x_ptr+16]`."""
-        offset, terms = 0, []
-        pairs = [(axis.index, axis.stride) for axis in access.axes]
-        for a, b in (*pairs, (access.offset, ir.const(ir.I32, 1))):
-            a, b = (b, a) if isinstance(a, ir.Const) else (a, b)
-            if isinstance(a, ir.Const):
-                assert isinstance(b, ir.Const)
-                offset += int(a.value * b.value) * access.unit
-            elif factor := b if isinstance(b, ir.Temp) else int(b.value):
-                terms.append((a, factor))
+        terms, offset = _terms(access)
         if self.spaces[access.buffer] != "global":
             base = self._short(access, terms) if terms else self.symbols[access.buffer]
             offset = _wrapped(offset, ir.I32)
         else:
-            base = self._long(access, terms, offset)
+            stepped = self.known.get((access.buffer, access.unit, tuple(terms)))
+            base = stepped or self._long(access, terms, offset)
             if offset != _wrapped(offset, ir.I32):
-                base = self._once("add.s64", ir.U64, base, str(_wrapped(offset, ir.I64)))
+                base = self.out.compute("add.s64", ir.U64, base, str(_wrapped(offset, ir.I64)))
                 offset = 0
         return f"[{base}+{offset}]" if offset else f"[{base}]"
 
@@ -127,6 +186,29 @@ class Addresses:
             texts = [self.out.register(a) if isinstance(a, ir.Temp) else str(a) for a in args]
             self.known[key] = self.out.compute(opcode, type, *texts, name=name)
         return self.known[key]
+
+
+def _terms(access: ir.Access) -> tuple[list[Term], int]:
+    """The products that vary, in units, and the constant part of the offset, in bytes."""
+    offset, terms = 0, []
+    for a, b in (*((axis.index, axis.stride) for axis in access.axes), (access.offset, _ONE)):
+        a, b = (b, a) if isinstance(a, ir.Const) else (a, b)
+        if isinstance(a, ir.Const):
+            assert isinstance(b, ir.Const)
+            offset += int(a.value * b.value) * access.unit
+        elif factor := b if isinstance(b, ir.Temp) else int(b.value):
+            terms.append((a, factor))
+    return terms, offset
+
+
+def _own_accesses(body: ir.Body) -> Iterator[ir.Access]:
+    """Those outside any inner loop."""
+    for s in body:
+        if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
+            yield s.access
+        elif isinstance(s, (ir.If, ir.Block)):
+            for nested in ir.bodies(s):
+                yield from _own_accesses(nested)
 
 
 def _pointer_name(access: ir.Access) -> str:

@@ -7,6 +7,7 @@ joins the branch or the choice that it feeds.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kaio_nb import ir
@@ -27,6 +28,17 @@ class _Folder:
         statements = list(ir.walk(body))
         self.ops: dict[ir.Operand, ir.Op] = {s.dest: s for s in statements if isinstance(s, ir.Op)}
         self.uses = Counter(o for s in statements for o in ir.operands(s) if isinstance(o, ir.Temp))
+        self.order: dict[ir.Operand | None, int] = {
+            ir.defined(s): n for n, s in enumerate(statements)
+        }
+        self.rising = {
+            s.index
+            for s in statements
+            if isinstance(s, ir.For)
+            and s.direction > 0
+            and isinstance(s.start, ir.Const)
+            and s.start.value >= 0
+        }
         self.needed: set[ir.Operand] = set()
 
     def body(self, body: ir.Body) -> ir.Body:
@@ -79,12 +91,25 @@ class _Folder:
                     limit = _LARGEST_OFFSET // max(1, abs(int(stride.value)) * access.unit)
                     index, constant = self.split(index, limit)
                     offset += constant * int(stride.value)
-            axes.append(ir.Axis(index, _UNUSED[index.type], stride, checked=False))
+            parts = self.steady_and_moving(index) if access.buffer.space == "global" else [index]
+            axes += [ir.Axis(part, _UNUSED[part.type], stride, checked=False) for part in parts]
         name = access.name or access.buffer.name
-        if len(access.axes) == 1 and (text := access.axes[0].text).isidentifier() and axes:
+        if len(access.axes) == len(axes) == 1 and (text := access.axes[0].text).isidentifier():
             axes[-1] = replace(axes[-1], text=text)
         total = ir.const(ir.I64, offset)
         return ir.Access(access.buffer, access.type, access.unit, total, tuple(axes), name)
+
+    def steady_and_moving(self, index: ir.Operand) -> Sequence[ir.Operand]:
+        """Takes `start + k` apart, so that a pointer can follow the loop over `k`.
+
+        As `k` is not negative, the sum could wrap only to a negative index, which is invalid.
+        """
+        op = self.ops.get(index)
+        if op and op.name == "add":
+            for steady, moving in (op.args, op.args[::-1]):
+                if moving in self.rising and self.order.get(steady, -1) < self.order[moving]:
+                    return steady, moving
+        return [index]
 
     def split(self, index: ir.Operand, limit: int) -> tuple[ir.Operand, int]:
         """`index` as a value plus a constant of at most `limit`."""

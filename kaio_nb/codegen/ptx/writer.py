@@ -1,4 +1,4 @@
-"""Writes a kernel: its heading, its control flow, and the statements that threads do together."""
+"""Writes a kernel: its heading, its branches, and the statements that threads do together."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.codegen.ptx import conversions, folding, instructions, lanes, names
 from kaio_nb.codegen.ptx.assembly import HELD, INDENT, STORED, Assembly
 from kaio_nb.codegen.ptx.checks import Checks
+from kaio_nb.codegen.ptx.loops import Loops
 from kaio_nb.codegen.ptx.memory import Memory
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.ptx import signature
@@ -23,9 +24,6 @@ ARCHES = {
     "sm_100a": (8, 6), "sm_103": (8, 8), "sm_110": (9, 0), "sm_120": (8, 7), "sm_121": (8, 8),
 }  # fmt: skip
 
-# Turns between two polls, by how deep the loops inside go: the work between polls stays bounded.
-_TURNS = (1024, 32, 4, 1)
-_WAITING_TURNS = 64  # each turn of a contended lock is slow
 # The mode, and the operand that bounds the source lane (PTX ISA, "shfl.sync").
 _SHUFFLES = {
     "shfl_idx": ("idx", "31"),
@@ -68,8 +66,7 @@ class _Writer:
         self.out = Assembly(variables.homes(body, conversions.is_copy), int(arch[3:].rstrip("a")))
         self.checks = Checks(self.out, body, self.sites)
         self.memory = Memory(self.out, self.checks, body, self.symbols)
-        self.breaks: dict[ir.Label, str] = {}
-        self.continues: dict[ir.Label, str] = {}
+        self.loops = Loops(self.checks, self.memory.addresses, self.statements, self.needed)
 
     def listing(self) -> Listing:
         out, function, reporters = self.out, self.function, self.checks.reporters
@@ -142,7 +139,11 @@ class _Writer:
         return declared
 
     def body(self, body: ir.Body) -> None:
-        out, checks, known = self.out, self.checks, len(self.memory.addresses.known)
+        with self.memory.addresses.scope():
+            self.statements(body)
+
+    def statements(self, body: ir.Body) -> None:
+        out, checks = self.out, self.checks
         for s in body:
             out.span = s.span
             if isinstance(s, ir.Op):
@@ -166,7 +167,6 @@ class _Writer:
                 checks.settle()
                 self.effect(s)
         checks.settle()
-        self.memory.addresses.forget(known)
 
     def moved(self, value: ir.Operand) -> str:
         return self.out.literal(value) if isinstance(value, ir.Const) else self.out.register(value)
@@ -183,13 +183,13 @@ class _Writer:
             case ir.If():
                 self.branch(s)
             case ir.For():
-                self.counted_loop(s)
+                self.loops.counted(s)
             case ir.Loop():
-                self.loop(s)
+                self.loops.open_ended(s)
             case ir.Block():
-                self.breaks[s.label] = out.label(f"end_{s.label.name or 'block'}")
+                self.loops.breaks[s.label] = out.label(f"end_{s.label.name or 'block'}")
                 self.body(s.body)
-                out.land(self.breaks[s.label])
+                out.land(self.loops.breaks[s.label])
             case ir.Break() | ir.Continue() | ir.Return():
                 self.exit(s)
             case ir.Together():
@@ -208,7 +208,7 @@ class _Writer:
         if isinstance(s, ir.Return):
             self.out.emit("ret", when=when)
         else:
-            targets = self.breaks if isinstance(s, ir.Break) else self.continues
+            targets = self.loops.breaks if isinstance(s, ir.Break) else self.loops.continues
             self.out.jump(targets[s.label], when)
 
     def branch(self, s: ir.If) -> None:
@@ -230,81 +230,6 @@ class _Writer:
             out.land(other)
             self.body(second)
         out.land(end)
-
-    def turn(self, s: ir.Loop | ir.For, name: str) -> str:
-        """Emit the loop's body, and give the label at its start."""
-        out = self.out
-        start, self.continues[s.label] = out.label(name), out.label(f"next_{name}")
-        out.place(start)
-        self.body(s.body)
-        out.span = s.span
-        out.land(self.continues[s.label])
-        return start
-
-    def loop(self, s: ir.Loop) -> None:
-        """The turns are counted in rounds, with a poll after each."""
-        out, name = self.out, f"loop_{s.span.line}"
-        end = self.breaks[s.label] = out.label(f"end_{name}")
-        waiting = any(
-            (isinstance(t, ir.Atomic) and t.dest in self.needed)
-            or (isinstance(t, ir.Load) and t.volatile)
-            for t in ir.walk(s.body)
-        )
-        count = min(_turns(s), _WAITING_TURNS) if waiting else _turns(s)
-        with self.checks.marked():
-            out.place(round := out.label("round"))
-            turns = out.compute("mov.u32", ir.U32, str(count), name="turns_to_poll")
-        start = self.turn(s, name)
-        with self.checks.marked():
-            out.emit("sub.u32", turns, turns, "1")
-            more = out.compute("setp.ne.u32", ir.BOOL, turns, "0")
-        out.jump(start, when=more)
-        with self.checks.marked():
-            self.checks.poll(waiting)
-            out.jump(round)
-        out.land(end)
-
-    def counted_loop(self, s: ir.For) -> None:
-        """One that may be long runs in rounds, with a poll between them and none in its turns."""
-        out, held = self.out, HELD[s.index.type]
-        name = f"for_{s.index.name or s.label.name or s.span.line}"
-        end = self.breaks[s.label] = out.label(f"end_{name}")
-        short, past = ("lt", "ge") if s.direction > 0 else ("gt", "le")
-        index, stop = out.register(s.index, s.label.name or "index"), out.operand(s.stop)
-        out.emit(f"mov.{held}", index, out.operand(s.start))
-        if not (
-            isinstance(s.start, ir.Const)
-            and isinstance(s.stop, ir.Const)
-            and (s.stop.value - s.start.value) * s.direction > 0
-        ):
-            out.jump(end, when=out.compute(f"setp.{past}.{held}", ir.BOOL, index, stop))
-        limit, round = stop, ""
-        if not s.brief:
-            with self.checks.marked():
-                out.place(round := out.label("round"))
-                limit = self.round_end(s, index, stop)
-        start = self.turn(s, name)
-        out.emit(f"add.{held}", index, index, out.operand(s.step))
-        out.jump(start, when=out.compute(f"setp.{short}.{held}", ir.BOOL, index, limit))
-        if round:
-            with self.checks.marked():
-                out.jump(end, when=out.compute(f"setp.{past}.{held}", ir.BOOL, index, stop))
-                self.checks.poll(waiting=False)
-                out.jump(round)
-        out.land(end)
-
-    def round_end(self, s: ir.For, index: str, stop: str) -> str:
-        """It never passes `stop`. If the length overflows, the round is only shorter."""
-        out, type = self.out, ir.integer(s.index.type.size, signed=False)
-        held, turns = HELD[type], _turns(s) * s.direction
-        if isinstance(s.step, ir.Const):
-            length = str(min(abs(int(s.step.value) * turns), type.max))
-        else:
-            length = out.compute(f"mul.lo.s{type.bits}", type, out.operand(s.step), str(turns))
-        ends = (stop, index) if s.direction > 0 else (index, stop)
-        left = out.compute(f"min.{held}", type, out.compute(f"sub.{held}", type, *ends), length)
-        opcode = f"{'add' if s.direction > 0 else 'sub'}.{held}"
-        return out.compute(opcode, s.index.type, index, left, name="round_end")
 
     def mask(self, s: ir.Together | ir.Barrier) -> str:
         assert s.members is not None
@@ -330,14 +255,3 @@ class _Writer:
             for half in halves:
                 out.emit(opcode, half, half, *lane)
             out.emit("mov.b64", dest, pair)
-
-
-def _turns(loop: ir.Loop | ir.For) -> int:
-    return _TURNS[min(_nesting(loop.body), len(_TURNS) - 1)]
-
-
-def _nesting(body: ir.Body) -> int:
-    return max(
-        (_nesting(b) + isinstance(s, (ir.Loop, ir.For)) for s in body for b in ir.bodies(s)),
-        default=0,
-    )

@@ -17,7 +17,7 @@ OUT = ir.Buffer("out", "global", ir.I32, group=0)
 
 
 class RandomKernel:
-    """Nested control flow and exits, on uniform and divergent conditions, around warp operations."""
+    """Warp operations in nested control flow, with uniform and divergent conditions and exits."""
 
     def __init__(self, seed):
         self.random, self.b = random.Random(seed), ir.Builder()
