@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -74,3 +74,10 @@ def table(name, names, columns, rows, needs=""):
     results = cache(lambda: {output: near(its_rows) for output, its_rows in outputs.items()})
     source = "\n".join(lines) + "\n"
     return Case(name, source, arguments, lambda **_: results(), -(-count // 128), 128, needs=needs)
+
+
+def uniform(case):
+    """A table with a block for each element. Backends treat what all lanes share apart."""
+    source = case.source.replace("global_idx.x", "block_idx.x")
+    count = len(next(iter(case.arguments().values())))
+    return replace(case, name=f"{case.name}-uniform", source=source, grid=count, block=1)

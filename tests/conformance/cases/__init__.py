@@ -7,13 +7,26 @@ from tests.conformance.cases import (
     barriers,
     control,
     faults,
+    generated,
     maths,
     prints,
     rules,
     warps,
 )
 
-_MODULES = (arithmetic, maths, rules, control, arrays, barriers, warps, atomics, faults, prints)
+_MODULES = (
+    arithmetic,
+    maths,
+    rules,
+    control,
+    arrays,
+    barriers,
+    warps,
+    atomics,
+    faults,
+    prints,
+    generated,
+)
 CASES = {
     f"{module.__name__.rpartition('.')[2]}-{case.name}": case
     for module in _MODULES

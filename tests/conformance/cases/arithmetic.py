@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.conformance.table import Row, table
+from tests.conformance.table import Row, table, uniform
 from tests.conformance.values import (
     DTYPES,
     FLOATS,
@@ -226,4 +226,9 @@ CASES = [
             ("i32", "i64", "i64"),
         ],
     ),
+]
+CASES += [
+    uniform(case)
+    for case in CASES
+    if case.name in ("i32", "u64", "f32", "casts-from-floats", "casts-from-64-bits")
 ]

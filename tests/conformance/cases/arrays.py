@@ -41,6 +41,13 @@ def _one_array_twice():
     return {"a": a, "out": a}
 
 
+def _far_apart():
+    """The pages between the elements are never touched, so they cost no memory."""
+    view = zeros(2**32 + 1, "u8")[:: 2**30]
+    view[:] = ramp(5) + 1
+    return view
+
+
 def _two_dtypes():
     words = zeros(64, "u32")
     return {
@@ -98,6 +105,13 @@ CASES = [
     copy("bools-that-are-not-0-or-1", lambda: (ramp(100, "u8").view(bool), zeros(100))),
     copy("transposed", lambda: (ramp((21, 11), "f32").T, zeros((11, 21), "f32"))),
     copy("windows", lambda: (ramp((30, 50))[::-2, 5:45:2][:11], zeros((25, 15))[2:22, 1:12].T)),
+    Case(
+        "elements-over-4-gib-apart",
+        COPY,
+        lambda: {"a": _far_apart(), "out": zeros(5, "u8")},
+        lambda **_: {"out": ramp(5) + 1},
+        needs="speed",
+    ),
     Case("no-blocks", COPY, lambda: {"a": zeros(0), "out": zeros(0)}, lambda **_: {}, grid=0),
     Case(
         "one-array-twice",

@@ -332,6 +332,26 @@ CASES = [
         block=66,
     ),
     Case(
+        "dynamic-shared-memory-beside-static",
+        """
+        def kernel(a, out):
+            fixed = shared(3, i32)
+            pool = shared(0, i32)
+            low, high = pool[:50], pool[50:]
+            t = thread_idx.x
+            low[t] = a[t]
+            high[t] = 100 * a[t]
+            if t < 3:
+                fixed[t] = len(pool)
+            sync_threads()
+            out[t] = pool[49 - t] + pool[99 - t] + 10000 * fixed[t % 3]
+        """,
+        lambda: {"a": digits(50), "out": zeros(50)},
+        lambda a, out: {"out": 101 * a[::-1] + 10000 * 120},
+        block=50,
+        shared_bytes=480,
+    ),
+    Case(
         "all-of-static-shared-memory",
         """
         def kernel(out):

@@ -130,6 +130,17 @@ CASES = [
         """,
         Fault(BOUNDS, 0, 60, ("s[60]", "(60,)")),
     ),
+    Case(
+        "too-little-dynamic-shared-memory",
+        """
+        def kernel():
+            pool = shared(0, f32)
+            pool[thread_idx.x] = 1  # fault
+        """,
+        dict,
+        shared_bytes=82,
+        fault=Fault(BOUNDS, 0, 20, ("(20,)",)),
+    ),
     faulty(
         "local-array-in-an-unrolled-loop",
         """

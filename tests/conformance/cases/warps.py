@@ -134,6 +134,13 @@ def _in_documented_order(a, out):
     return {"out": [np.repeat(warps, 32)[: len(a)], np.full(len(a), warps.cumsum()[-1])]}
 
 
+def _narrow(small, half, out):
+    other, small, half = ramp(64) ^ 1, small.astype(int), half.astype(int)
+    out[:3] = small[other], half[other], small[other] > 0
+    out[3], out[4] = small.sum(), half.sum()
+    return {"out": out}
+
+
 def _in_a_loop(a, out):
     values, live = a.copy(), np.ones(a.shape, bool)
     for turn in range(5):
@@ -166,6 +173,25 @@ CASES = [
         """,
         lambda: {"out": zeros(32)},
         lambda out: {"out": [*range(1, 32), 31]},
+    ),
+    Case(
+        "narrow-values-and-bools",
+        """
+        def kernel(small, half, out):
+            t = thread_idx.x
+            out[0, t] = shfl_xor(small[t], 1)
+            out[1, t] = shfl_xor(half[t], 1)
+            out[2, t] = shfl_xor(small[t] > 0, 1)
+            out[3, t] = block_reduce_sum(small[t])
+            out[4, t] = block_reduce_sum(half[t])
+        """,
+        lambda: {
+            "small": digits(64, "i8", 127) - 20,
+            "half": digits(64, "f16", 2000),
+            "out": zeros((5, 64)),
+        },
+        _narrow,
+        block=64,
     ),
     shuffles("i32", (64,), leave=True),
     shuffles("f32", (10, 7), leave=False),
