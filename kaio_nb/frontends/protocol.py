@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from kaio_nb import ir
-from kaio_nb.errors import Dim3
+from kaio_nb.errors import CompileError, Dim3
 from kaio_nb.source import Source, Span
 
 NO_DEFAULT = object()
@@ -80,16 +80,35 @@ class Specialisation:
 
 
 @dataclass(frozen=True)
+class Unread:
+    """A kernel whose PTX has no counterpart in the IR, so that only a CUDA driver can run it.
+
+    `error` says why, for every other use. `image` gives what the driver loads, for a name such as
+    "sm_90". The kernel may write the arrays named in `writable`, and `variables` are the bytes to
+    put in its module's variables.
+    """
+
+    error: CompileError
+    ptx: Source
+    entry: str
+    image: Callable[[str], bytes]
+    writable: frozenset[str]
+    variables: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
 class Lowered:
     """`function` has a parameter for each argument that is not a `ConstValue`, in order.
 
     `constants` are the outside numbers, tuples and dtypes that it used. `is_current` is called at
-    each launch, and says whether they and its helpers are still what they were.
+    each launch, and says whether they and its helpers are still what they were. With `unread`,
+    the function has only its parameters.
     """
 
     function: ir.Function
     constants: Mapping[str, object] = field(default_factory=dict)
     is_current: Callable[[], bool] = lambda: True
+    unread: Unread | None = None
 
 
 class Definition(Protocol):
@@ -119,7 +138,8 @@ class Module:
 
     `helpers` are the objects to put in the notebook so that later cells can call them. `host` is
     the top-level Python that is no kernel or helper, with the other lines blanked. `notes` tell
-    the user what was skipped.
+    the user what was skipped. Whoever runs `host` in the scope calls `hosted` afterwards: from then
+    on the scope's values count, and not those that the source assigns.
     """
 
     language: str
@@ -128,6 +148,7 @@ class Module:
     helpers: Mapping[str, object] = field(default_factory=dict)
     host: str = ""
     notes: tuple[str, ...] = ()
+    hosted: Callable[[], None] = lambda: None
 
 
 class FrontEnd(Protocol):

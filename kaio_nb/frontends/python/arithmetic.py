@@ -1,0 +1,229 @@
+"""Operators on numbers."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kaio_nb import ir
+from kaio_nb.frontends.python import complexes, limits
+from kaio_nb.frontends.python.emitter import COMPARISONS, Emitter
+from kaio_nb.frontends.python.promotion import (
+    common,
+    computed,
+    convert,
+    fits,
+    floating,
+    kind_of,
+    operand,
+    promote,
+    truth,
+)
+from kaio_nb.frontends.python.values import (
+    TRUTH,
+    Complex,
+    Kind,
+    Literal,
+    Number,
+    Value,
+    known,
+    known_int,
+)
+
+_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "pow": operator.pow,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+}
+_BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>", "not": "~"}
+
+
+class Product(NamedTuple):
+    """A multiplication that waits to see whether it is added to something."""
+
+    left: Value
+    right: Value
+
+
+def binary(cx: Emitter, name: str, a: Value, b: Value) -> Value:
+    if isinstance(a, Literal) and isinstance(b, Literal) and (exact := _exact(cx, name, a, b)):
+        return exact
+    left, right = kind_of(cx, a), kind_of(cx, b)
+    if name in ("and", "or", "xor") and left == right == TRUTH:
+        return Number(cx.fold(name, truth(cx, a), truth(cx, b)))
+    kind = promote(cx, left, right)
+    if name in _BITWISE:
+        _require_integers(cx, name, kind)
+    if name == "pow":
+        return _power(cx, a, b, kind)
+    if kind.complex:
+        return complexes.binary(cx, name, a, b, kind)
+    if name == "div":
+        kind = floating(cx, kind)
+    x = operand(cx, a, kind.type)
+    y = _shift_count(cx, b, kind.type) if name in ("shl", "shr") else operand(cx, b, kind.type)
+    if name in ("floordiv", "mod") and kind.type.is_int and cx.settings.checked:
+        cx.check(
+            "division-by-zero",
+            cx.fold("ne", y, ir.const(kind.type, 0)),
+            (f"integer {'division' if name == 'floordiv' else 'modulo'} by zero",),
+            "test the divisor first",
+        )
+    return Number(cx.fold(name, x, y), kind.plain)
+
+
+def _require_integers(cx: Emitter, name: str, kind: Kind) -> None:
+    if kind.type.is_float:
+        hints = {
+            "xor": "a power is written `**`",
+            "and": "to join conditions, write `and`",
+            "or": "to join conditions, write `or`",
+        }
+        raise cx.error(
+            f"`{_BITWISE[name]}` needs integers, and this is {kind}",
+            hints.get(name, "convert with `int(...)`, or get the bits with `bitcast`"),
+        )
+
+
+def _exact(cx: Emitter, name: str, a: Literal, b: Literal) -> Literal | None:
+    """Python's own result. Where Python would raise, the run-time rules decide."""
+    x, y = a.value, b.value
+    if isinstance(x, int) and isinstance(y, int):
+        growth = {"pow": (x.bit_length() - 1) * y, "shl": y, "mul": x.bit_length() + y.bit_length()}
+        if growth.get(name, 0) > limits.CONSTANT_BITS:
+            raise cx.error(f"this constant has over {limits.CONSTANT_BITS} bits")
+    try:
+        result = _PYTHON[name](x, y)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    if isinstance(result, complex) and not isinstance(x + y, complex):
+        return None
+    return Literal(result)
+
+
+def _shift_count(cx: Emitter, count: Value, type: ir.Scalar) -> ir.Operand:
+    """A count that is out of range stays so in the narrower type."""
+    if (number := known_int(count)) is not None:
+        return ir.const(type, number if 0 <= number < type.bits else type.bits)
+    if kind_of(cx, count).type.size > type.size:
+        wide = cx.op("max", cx.op("min", operand(cx, count, ir.I64), type.bits), -1)
+        return cx.cast(wide, type)
+    return operand(cx, count, type)
+
+
+def _power(cx: Emitter, a: Value, b: Value, kind: Kind) -> Value:
+    exponent = known(b)
+    if isinstance(b, Literal) and isinstance(exponent, int) and exponent < 0:
+        kind = floating(cx, kind)
+    base = convert(cx, a, kind)
+    if exponent in (1, 2, 3, 4):
+        square = base if exponent == 1 else binary(cx, "mul", base, base)
+        if exponent in (1, 2):
+            return square
+        return binary(cx, "mul", square, base if exponent == 3 else square)
+    if isinstance(base, Complex):
+        return complexes.power(cx, base, b, kind)
+    if kind.type.is_float and exponent == 0.5:
+        return Number(cx.op("sqrt", base.operand), kind.plain)
+    if kind.type.is_float and exponent == -1:
+        return Number(cx.op("div", 1, base.operand), kind.plain)
+    power = operand(cx, b, kind.type)
+    if kind.type.is_int and isinstance(power, ir.Const) and power.value >= 0:
+        number = known_int(base)
+        if number is not None:
+            return Number(ir.const(kind.type, pow(number, int(power.value), 1 << 64)), kind.plain)
+    return Number(cx.op("pow", base.operand, power), kind.plain)
+
+
+def add(cx: Emitter, name: str, a: Value | Product, b: Value | Product) -> Value:
+    """A sum or difference. A product of the result's float type is fused; of two, the first."""
+    if not isinstance(a, Product) and not isinstance(b, Product):
+        return binary(cx, name, a, b)
+    kinds = [
+        common(cx, *term) if isinstance(term, Product) else kind_of(cx, term) for term in (a, b)
+    ]
+    kind = promote(cx, *kinds)
+    type = kind.type
+    if type.is_float and not kind.complex:
+        if isinstance(a, Product) and kinds[0].type is type:
+            x, y, z = (operand(cx, value, type) for value in (*a, _multiplied(cx, b)))
+            return Number(cx.op("fma", x, y, cx.fold("neg", z) if name == "sub" else z), kind.plain)
+        if isinstance(b, Product) and kinds[1].type is type:
+            x, y, z = (operand(cx, value, type) for value in (*b, _multiplied(cx, a)))
+            return Number(cx.op("fma", cx.fold("neg", x) if name == "sub" else x, y, z), kind.plain)
+    return binary(cx, name, _multiplied(cx, a), _multiplied(cx, b))
+
+
+def _multiplied(cx: Emitter, term: Value | Product) -> Value:
+    return binary(cx, "mul", *term) if isinstance(term, Product) else term
+
+
+def unary(cx: Emitter, name: str, value: Value) -> Value:
+    """`neg`, `pos` or the bitwise `not`."""
+    kind = kind_of(cx, value)
+    if name == "not":
+        _require_integers(cx, name, kind)
+        if kind == TRUTH:
+            return Number(cx.fold("not", truth(cx, value)))
+    if isinstance(value, Literal):
+        number: Any = value.value
+        return Literal(-number if name == "neg" else ~number if name == "not" else +number)
+    result = convert(cx, value, computed(cx, kind))
+    if name == "pos":
+        return result
+    if isinstance(result, Complex):
+        return Complex(cx.fold(name, result.real), cx.fold(name, result.imag), result.plain)
+    return Number(cx.fold(name, result.operand), result.plain)
+
+
+def compare(cx: Emitter, name: str, a: Value, b: Value) -> ir.Operand:
+    left, right = kind_of(cx, a), kind_of(cx, b)
+    kind = promote(cx, left, right)
+    if kind.complex:
+        return complexes.compare(cx, name, a, b, kind)
+    if isinstance(a, Literal) and isinstance(b, Literal):
+        return ir.const(ir.BOOL, COMPARISONS[name](a.value, b.value))
+    if left == right == TRUTH and name in ("eq", "ne"):
+        return cx.fold(name, truth(cx, a), truth(cx, b))
+    if kind.type.is_float:
+        return cx.fold(name, operand(cx, a, kind.type), operand(cx, b, kind.type))
+    return _compare_integers(cx, name, a, b)
+
+
+def _compare_integers(cx: Emitter, name: str, a: Value, b: Value) -> ir.Operand:
+    """Compare the true values, in a type that holds both where there is one."""
+    bounds = [*_bounds(cx, a), *_bounds(cx, b)]
+    own = [kind_of(cx, value).type for value in (a, b) if not isinstance(value, Literal)]
+    for type in (*own, ir.I32, ir.I64, ir.U64):
+        if type.size >= 4 and all(fits(bound, type) for bound in bounds):
+            return cx.fold(name, operand(cx, a, type), operand(cx, b, type))
+    if isinstance(a, Literal) or isinstance(b, Literal):
+        return ir.const(ir.BOOL, COMPARISONS[name](bounds[0], bounds[2]))
+    signed_first = bounds[0] < 0
+    negative = cx.fold("lt", operand(cx, a if signed_first else b, ir.I64), ir.const(ir.I64, 0))
+    unsigned = cx.fold(name, operand(cx, a, ir.U64), operand(cx, b, ir.U64))
+    if COMPARISONS[name](*((-1, 0) if signed_first else (0, -1))):
+        return cx.fold("or", negative, unsigned)
+    return cx.fold("and", cx.fold("not", negative), unsigned)
+
+
+def _bounds(cx: Emitter, value: Value) -> tuple[int, int]:
+    if isinstance(value, Literal):
+        return int(value.value.real), int(value.value.real)
+    type = kind_of(cx, value).type
+    return type.min, type.max
+
+
+def may_fuse(cx: Emitter, a: Value, b: Value) -> bool:
+    numbers = isinstance(a, (Literal, Number)) and isinstance(b, (Literal, Number))
+    return numbers and common(cx, a, b).type.is_float

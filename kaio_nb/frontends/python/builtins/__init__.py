@@ -1,0 +1,12 @@
+"""The functions and constants of the kernel language. Importing a module here registers its own."""
+
+from kaio_nb.frontends.python.builtins import (  # noqa: F401
+    bits,
+    iteration,
+    maths,
+    memory,
+    numba,
+    positions,
+    printing,
+    together,
+)

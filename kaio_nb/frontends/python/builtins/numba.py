@@ -1,0 +1,107 @@
+"""The parts of numba.cuda's spelling that are more than another name for one of ours."""
+
+from __future__ import annotations
+
+from kaio_nb import ir
+from kaio_nb.frontends.python import arithmetic, tuples
+from kaio_nb.frontends.python.builtins import memory, positions, together
+from kaio_nb.frontends.python.builtins.table import FUNCTIONS, constant, family, function
+from kaio_nb.frontends.python.emitter import Emitter
+from kaio_nb.frontends.python.promotion import integer, truth
+from kaio_nb.frontends.python.values import (
+    NONE,
+    Array,
+    Literal,
+    Number,
+    Tuple,
+    Value,
+    describe,
+    known_int,
+)
+
+constant("numba.void numba.none", NONE)
+
+
+def _grid(name: str, cx: Emitter, ndim: Value) -> Value:
+    count = known_int(ndim)
+    if count not in (1, 2, 3):
+        raise cx.error(f"`cuda.{name}` takes the constant 1, 2 or 3")
+
+    def along(axis: str) -> Value:
+        if name == "grid":
+            return positions.global_index(axis, cx)
+        sizes = (positions.position(f"{size}.{axis}", cx) for size in ("grid_dim", "block_dim"))
+        return arithmetic.binary(cx, "mul", *sizes)
+
+    return along("x") if count == 1 else Tuple(tuple(map(along, "xyz"[:count])))
+
+
+def _shuffle(name: str, cx: Emitter, mask: Value, value: Value, lane: Value) -> Value:
+    return together.shuffle(name, cx, value, lane, mask)
+
+
+def _vote(name: str, cx: Emitter, mask: Value, predicate: Value) -> Value:
+    return together.vote(name, cx, predicate, mask)
+
+
+def _barrier_vote(name: str, cx: Emitter, predicate: Value) -> Value:
+    return Number(cx.op(name, cx.cast(truth(cx, predicate), ir.I32)))
+
+
+family(_grid, {"grid": "cuda.grid", "gridsize": "cuda.gridsize"})
+family(_shuffle, {f"shfl_{way}": f"cuda.shfl_{way}_sync" for way in ("up", "down", "xor")})
+family(_shuffle, {"shfl_idx": "cuda.shfl_sync"})
+family(
+    _vote, {"ballot": "cuda.ballot_sync", "warp_any": "cuda.any_sync", "warp_all": "cuda.all_sync"}
+)
+family(
+    _barrier_vote,
+    {
+        "block_reduce_sum": "cuda.syncthreads_count",
+        "block_reduce_min": "cuda.syncthreads_and",
+        "block_reduce_max": "cuda.syncthreads_or",
+    },
+)
+
+
+@function("cuda.eq_sync")
+def _eq_sync(cx: Emitter, mask: Value, predicate: Value) -> Value:
+    some, every = (together.vote(name, cx, predicate, mask) for name in ("warp_any", "warp_all"))
+    return Number(cx.op("eq", some.operand, every.operand))
+
+
+@function("cuda.activemask")
+def _activemask(cx: Emitter) -> Value:
+    return together.vote("ballot", cx, Literal(True))
+
+
+@function("cuda.lanemask_lt")
+def _lanemask_lt(cx: Emitter) -> Value:
+    lane = cx.cast(cx.op("lane_id"), together.lanes_type(cx))
+    return Number(cx.op("sub", cx.op("shl", 1, lane), 1))
+
+
+@function("cuda.ffs")
+def _find_first_set(cx: Emitter, x: Value) -> Value:
+    place = arithmetic.binary(cx, "add", FUNCTIONS["trailing_zeros"](cx, x), Literal(1))
+    return tuples.select(cx, truth(cx, x), place, Literal(0))
+
+
+@function("cuda.nanosleep")
+def _nanosleep(cx: Emitter, ns: Value) -> Value:
+    """CUDA promises a sleep of between none and twice the time, and this is none."""
+    integer(cx, ns, "the time")
+    return NONE
+
+
+@function("cuda.const.array_like")
+def _array_like(cx: Emitter, ary: Value) -> Value:
+    if not isinstance(ary, Array):
+        raise cx.error(f"expected a numpy array from outside the kernel, and got {describe(ary)}")
+    return ary
+
+
+@function("cuda.atomic.compare_and_swap")
+def _swap_first(cx: Emitter, ary: Value, old: Value, val: Value) -> Value:
+    cx.argument_texts = lambda position: ("0",)
+    return memory.compare_and_swap(cx, ary, Literal(0), old, val)

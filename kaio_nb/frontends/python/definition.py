@@ -1,0 +1,188 @@
+"""A Python function as the runtime sees it: its parameters, and its IR for given arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import FunctionType
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError, Dim3
+from kaio_nb.frontends import protocol
+from kaio_nb.frontends.protocol import ArrayType, ConstValue, Lowered, Parameter, ScalarType
+from kaio_nb.frontends.python import objects, syntax
+from kaio_nb.frontends.python.emitter import Settings
+from kaio_nb.frontends.python.inlining import Lowering, settle
+from kaio_nb.frontends.python.promotion import kind_of, operand
+from kaio_nb.frontends.python.resolution import Frame, Job
+from kaio_nb.frontends.python.scope import MISSING, Function
+from kaio_nb.frontends.python.values import (
+    NONE,
+    ZERO,
+    Array,
+    ArrayAnnotation,
+    Builtin,
+    DType,
+    Kind,
+    Number,
+    Object,
+    String,
+    Tuple,
+    Value,
+    View,
+    describe,
+    known,
+)
+from kaio_nb.source import Span
+
+
+class PythonDefinition:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._declared: tuple[tuple[Parameter, ...], Job] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def span(self) -> Span:
+        return self.function.span
+
+    @property
+    def block(self) -> Dim3 | None:
+        return None
+
+    def _job(self, settings: Settings, constants: Mapping[str, object]) -> Job:
+        own = self.function.parameters
+        return Job(settings, {name: value for name, value in constants.items() if name not in own})
+
+    def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
+        if self._declared and self._declared[1].watch.is_current():
+            return self._declared[0]
+        function = self.function
+        if star := function.node.args.vararg or function.node.args.kwarg:
+            span = syntax.span_of(function.scope.source, star)
+            raise CompileError("a kernel cannot take `*` or `**` arguments", span, "name each one")
+        job = self._job(Settings(), constants)
+        parameters = settle(job, function, self._parameters)[1]
+        self._declared = None if job.used else (parameters, job)
+        return parameters
+
+    def _parameters(self, cx: Lowering) -> tuple[Parameter, ...]:
+        return tuple(self._parameter(cx, name) for name in self.function.parameters)
+
+    def _parameter(self, cx: Lowering, name: str) -> Parameter:
+        function = self.function
+        cx.span = cx.at(function.parameters[name][0])
+        parameter = Parameter(name, cx.span)
+        if (default := function.evaluated.get(("default", name), MISSING)) is not MISSING:
+            parameter = replace(parameter, default=default)
+        elif (value := cx.default(function, name)) is not None:
+            parameter = replace(parameter, default=_host(value))
+        match annotation := cx.annotation(function, name):
+            case None | Object():
+                return parameter
+            case Builtin(name="const"):
+                return replace(parameter, kind="const")
+            case DType(kind=kind) if kind.plain:
+                return replace(parameter, kind="float" if kind.type.is_float else "int")
+            case DType(kind=kind):
+                return replace(parameter, kind="scalar", dtype=kind.type)
+            case ArrayAnnotation(element=element, ndim=ndim) if (ndim or 0) <= ir.MAX_RANK:
+                dtype = None if element is None or element.plain else element.type
+                return replace(parameter, kind="array", dtype=dtype, ndim=ndim)
+        raise cx.error(
+            f"`{name}` is annotated with {describe(annotation)}, which is not a parameter's type",
+            "write a type such as `f32`, `f32[:, :]`, `int` or `const`, or leave it out",
+        )
+
+    def lower(
+        self, specialisation: protocol.Specialisation, constants: Mapping[str, object]
+    ) -> Lowered:
+        function = self.function
+        types = dict(zip(function.parameters, specialisation.arguments, strict=True))
+        wide = function.numba or any(map(_is_f64, types.values()))
+        job = self._job(Settings(wide, specialisation.warp_size), constants)
+        params: list[ir.Param] = []
+        arguments: dict[str, Value] = {}
+        for name, type in types.items():
+            span = syntax.span_of(function.scope.source, function.parameters[name][0])
+            if not isinstance(type, ConstValue):
+                arguments[name] = _argument(name, type, span, wide, params)
+        kernel = ir.Function(
+            self.name, tuple(params), (), function.scope.source, warp_size=specialisation.warp_size
+        )
+        job.layouts.everywhere.update(x for x in kernel.layout() if isinstance(x, ir.Temp))
+
+        def lower(cx: Lowering) -> None:
+            for name, type in types.items():
+                if isinstance(type, ConstValue):
+                    arguments[name] = objects.value_of(cx, job.watch, type.value, name)
+            cx.enter(arguments)
+            cx.block(function.node.body)
+
+        body, _ = settle(job, function, lower)
+        return Lowered(replace(kernel, body=body), job.used, job.watch.is_current)
+
+
+def _is_f64(type: protocol.ArgumentType) -> bool:
+    if isinstance(type, ConstValue):
+        return False
+    return type.dtype is ir.F64 and not (isinstance(type, ScalarType) and type.plain)
+
+
+def _argument(
+    name: str, type: ArrayType | ScalarType, span: Span, wide: bool, params: list[ir.Param]
+) -> Value:
+    """The value of a parameter, which is added to `params`."""
+    if isinstance(type, ArrayType):
+        array = protocol.array_param(name, type, span)
+        params.append(array)
+        return Array(
+            name, Kind(type.dtype), (View(array.buffer, ZERO, array.shape, array.strides),)
+        )
+    narrowed = type.plain and type.dtype.is_float and not wide
+    temp = ir.Temp(ir.F32 if narrowed else type.dtype, name)
+    params.append(ir.ScalarParam(name, temp))
+    return Number(temp, type.plain and type.dtype is not ir.BOOL)
+
+
+def _host(value: Value) -> object:
+    """A default, as the argument that would give it."""
+    match value:
+        case Tuple():
+            return tuple(map(_host, value.items))
+        case DType():
+            return value.kind.type.numpy
+        case String():
+            return value.constant
+        case Object():
+            return value.value
+        case Number() if not value.plain and value.operand.type is not ir.BOOL:
+            return value.operand.type.numpy.type(known(value))
+    return known(value)
+
+
+def fragment(
+    function: FunctionType, types: Sequence[ir.Scalar], warp_size: int = 32
+) -> ir.Fragment:
+    """Lower a function of typed scalars, with no checks.
+
+    Here a global that is an `ir.Operation` is that very operation, an `ir.Scalar` is a type, and
+    the index of a range has the type of its bounds.
+    """
+    parsed = objects.parsed(function)
+    names = list(parsed.parameters)
+    params = tuple(map(ir.Temp, types, names))
+
+    def lower(cx: Lowering) -> ir.Operand:
+        arguments: dict[str, Value] = {param.name: Number(param) for param in params}
+        for name in names[len(params) :]:
+            arguments[name] = cx.default(parsed, name) or NONE
+        result = cx.inline(Frame(parsed.scope, parsed), arguments)
+        return operand(cx, result, kind_of(cx, result).type)
+
+    settings = Settings(ir.F64 in types, warp_size, checked=False, typed_ranges=True)
+    body, result = settle(Job(settings, {}), parsed, lower)
+    return ir.Fragment(params, body, result)

@@ -1,0 +1,140 @@
+"""Emits IR for one attempt at a kernel, folding what is known at compile time."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.python import limits
+from kaio_nb.frontends.python.values import ONE, ZERO
+from kaio_nb.source import Span
+
+COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
+_INTEGER_FOLDS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "neg": operator.neg,
+    "not": operator.invert,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "shl": lambda a, b: a << b if 0 <= b < 64 else 0,
+    "shr": lambda a, b: a >> (b if 0 <= b < 64 else 64),
+}
+
+
+@dataclass
+class Settings:
+    """What all attempts at one kernel share.
+
+    `buffers` are the arrays that it declares, by the place and the calls that declare them.
+    """
+
+    wide_floats: bool = False
+    warp_size: int = 32
+    checked: bool = True
+    typed_ranges: bool = False
+    buffers: dict[Hashable, ir.Buffer] = field(default_factory=dict)
+
+
+class Emitter(ir.Builder):
+    """`numba` says whose rules hold here, and `calls` are the helper calls that led here."""
+
+    def __init__(self, settings: Settings, span: Span) -> None:
+        super().__init__(span)
+        self.settings = settings
+        self.numba = False
+        self.calls: tuple[ast.AST, ...] = ()
+        self.declared: dict[ir.Buffer, None] = {}
+        self.argument_texts: Callable[[int], Sequence[str]] = lambda position: ()
+        self._work = 0
+
+    @property
+    def float(self) -> ir.Scalar:
+        """The type of plain floats."""
+        return ir.F64 if self.numba or self.settings.wide_floats else ir.F32
+
+    @property
+    def statements(self) -> list[ir.Statement]:
+        """The body that is being written."""
+        return self._open
+
+    def error(self, message: str, hint: str = "") -> CompileError:
+        return CompileError(message, self.span, hint)
+
+    def spend(self) -> None:
+        """Count one statement, of the source or of the IR, against the limit."""
+        self._work += 1
+        if self._work > limits.STATEMENTS:
+            raise limits.Refusal(
+                f"the kernel grows past {limits.STATEMENTS:,} statements, with its helpers "
+                "inlined and its loops unrolled",
+                self.span,
+                "use a plain `range` in place of `unroll`, or call helpers from a loop",
+            )
+
+    def emit(self, statement: ir.Statement) -> None:
+        self.spend()
+        super().emit(statement)
+
+    def splice(self, statements: Sequence[ir.Statement]) -> None:
+        if not self.exited:
+            self._open.extend(statements)
+
+    def check(self, kind: ir.FaultKind, holds: ir.Operand, text: ir.Text, hint: str = "") -> None:
+        if self.settings.checked and holds != ir.TRUE:
+            self.emit(ir.Check(kind, holds, text, self.span, hint))
+
+    def fold(self, name: str, *args: ir.Operand) -> ir.Operand:
+        """An operation, or its result where that is an integer or a truth known now."""
+        values = [arg.value for arg in args if isinstance(arg, ir.Const)]
+        type = args[0].type
+        if name == "select" and isinstance(args[0], ir.Const):
+            return args[1] if args[0].value else args[2]
+        if len(values) == len(args):
+            if name in COMPARISONS:
+                return ir.const(ir.BOOL, COMPARISONS[name](*values))
+            if name == "not" and type is ir.BOOL:
+                return ir.const(type, not values[0])
+            if name in _INTEGER_FOLDS and not type.is_float:
+                return ir.const(type, _INTEGER_FOLDS[name](*values))
+            if name == "neg":
+                return ir.const(type, -values[0])
+        elif values and type is ir.BOOL and name in ("and", "or"):
+            constant, other = args if isinstance(args[0], ir.Const) else args[::-1]
+            return other if values[0] == (name == "and") else constant
+        return self.op(name, *args)
+
+    def select(self, condition: ir.Operand, a: ir.Operand, b: ir.Operand) -> ir.Operand:
+        return a if a == b else self.fold("select", condition, a, b)
+
+    def plus(self, a: ir.Operand, b: ir.Operand) -> ir.Operand:
+        """Address arithmetic in i64, like `minus` and `times`."""
+        return b if a == ZERO else a if b == ZERO else self.fold("add", a, b)
+
+    def minus(self, a: ir.Operand, b: ir.Operand) -> ir.Operand:
+        return a if b == ZERO else self.fold("sub", a, b)
+
+    def times(self, a: ir.Operand, b: ir.Operand) -> ir.Operand:
+        if ZERO in (a, b):
+            return ZERO
+        return b if a == ONE else a if b == ONE else self.fold("mul", a, b)
+
+
+def christen(operand: ir.Operand, name: str) -> None:
+    """Give the user's name to a temporary that has none. Nothing has seen it but this kernel."""
+    if isinstance(operand, ir.Temp) and not operand.name:
+        object.__setattr__(operand, "name", name)

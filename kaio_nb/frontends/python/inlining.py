@@ -1,0 +1,242 @@
+"""Lowers a function's body for given arguments: a kernel once, and a helper at each call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import TypeVar
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.python import limits, objects, signatures
+from kaio_nb.frontends.python.builtins import attributes
+from kaio_nb.frontends.python.emitter import christen
+from kaio_nb.frontends.python.resolution import Exits, Frame, Job
+from kaio_nb.frontends.python.scope import MISSING, Function
+from kaio_nb.frontends.python.statements import RESULT, Closure, Statements
+from kaio_nb.frontends.python.values import (
+    NONE,
+    Array,
+    ArrayAnnotation,
+    Builtin,
+    DType,
+    Number,
+    Object,
+    Tuple,
+    Value,
+    describe,
+    is_constant,
+)
+from kaio_nb.frontends.python.variables import Mixed, Place, Stored, Unset, merge
+
+T = TypeVar("T")
+_MOST_ATTEMPTS = 64
+
+
+class Lowering(Statements):
+    """One attempt at a kernel, with the variables' types as far as they are known."""
+
+    def __init__(self, job: Job, function: Function) -> None:
+        super().__init__(job, function)
+        self._active = [function.node]
+
+    def annotation(self, function: Function, name: str) -> Value | None:
+        """What a parameter, or "return", is declared as."""
+        frame = Frame(function.scope, path=function.node)
+        if function.signature is not None:
+            with self.inside(frame):
+                return signatures.declared(self, function).get(name)
+        node = function.node.returns if name == RESULT else function.parameters[name][0].annotation
+        if node is None:
+            return None
+        thing = function.evaluated.get(("type", name), MISSING)
+        try:
+            if thing is not MISSING:
+                value = objects.value_of(self, self.job.watch, thing, name)
+            else:
+                value = self.constant(signatures.unquoted(node), frame)
+        except CompileError:
+            if function.numba or name == RESULT:
+                return None
+            raise
+        # numba reads no annotations, so only those that can be nothing but ours count there.
+        return (
+            value if not function.numba or isinstance(value, (ArrayAnnotation, Builtin)) else None
+        )
+
+    def default(self, function: Function, name: str) -> Value | None:
+        thing = function.evaluated.get(("default", name), MISSING)
+        if thing is not MISSING:
+            return objects.value_of(self, self.job.watch, thing, name)
+        node = function.parameters[name][1]
+        return node and self.constant(node, Frame(function.scope, path=node))
+
+    def enter(self, arguments: Mapping[str, Value]) -> None:
+        """Bind the parameters. One that is never assigned needs no slot."""
+        function = self.frame.function
+        assert function is not None
+        for name, value in arguments.items():
+            if name in function.assigned:
+                self.bind(name, value)
+            else:
+                if isinstance(value, Number):
+                    christen(value.operand, name)
+                keeps_name = isinstance(value, Array) and value.name.isidentifier()
+                self.env[name] = value if keeps_name else self.named(value, name)
+
+    def call_helper(
+        self, helper: Object, args: list[Value], keywords: dict[str, Value], node: ast.Call
+    ) -> Value:
+        function, parent = helper.value, None
+        if isinstance(function, Closure):
+            function, parent = function.function, function.frame
+        elif isinstance(function, FunctionType) and objects.is_helper(function):
+            for part in ("__code__", "__defaults__"):
+                self.job.watch.attribute(function, part)
+            try:
+                function = objects.parsed(function)
+            except CompileError as error:
+                raise self.error(error.message, error.hint) from None
+        elif isinstance(function, type) and issubclass(function, tuple):
+            fields = getattr(function, "_fields", ())
+            given = dict(zip(fields, args, strict=False)) | keywords
+            if set(given) != set(fields) or len(args) + len(keywords) != len(fields):
+                raise self.error(f"`{helper.name}` takes {', '.join(fields)}")
+            return Tuple(tuple(given[name] for name in fields), fields)
+        if not isinstance(function, Function):
+            raise self.error(
+                f"`{helper.name}` cannot be called in a kernel",
+                attributes.host_advice(helper)
+                or "a kernel calls built-ins, and functions written with `def`",
+            )
+        if function.node in self._active:
+            raise limits.Refusal(
+                f"`{function.name}` is recursive, and a kernel has no call stack",
+                self.span,
+                "write a loop, with a `local` array for a stack if it needs one",
+            )
+        if len(self._active) > limits.CALL_DEPTH:
+            raise limits.Refusal(
+                f"helper calls are nested over {limits.CALL_DEPTH} deep", self.span
+            )
+        arguments = self._match(function, args, keywords)
+        path = self.frame.path, self.frame.turns, node
+        return self.inline(Frame(function.scope, function, path, parent=parent), arguments, node)
+
+    def _match(
+        self, function: Function, args: list[Value], keywords: dict[str, Value]
+    ) -> dict[str, Value]:
+        spec = function.node.args
+        positional = [arg.arg for arg in spec.posonlyargs + spec.args]
+        usage = f"it is defined as `{function.name}({', '.join(function.parameters)})`"
+        if spec.vararg or spec.kwarg:
+            raise self.error(f"`{function.name}` takes `*` or `**` arguments", "pass a tuple")
+        if len(args) > len(positional):
+            raise self.error(
+                f"`{function.name}` takes {len(positional)} argument{'s' * (len(positional) != 1)}"
+                f", and is given {len(args)}",
+                usage,
+            )
+        given = dict(zip(positional, args, strict=False))
+        for name in keywords:
+            if name in given or name not in function.parameters:
+                problem = "is given twice" if name in given else "is not a parameter"
+                raise self.error(f"`{name}` {problem} in this call of `{function.name}`", usage)
+        arguments = {}
+        for name in function.parameters:
+            value = given.get(name) or keywords.get(name) or self.default(function, name)
+            if value is None:
+                raise self.error(f"this call of `{function.name}` lacks `{name}`", usage)
+            arguments[name] = self._conform(function, name, value)
+        return arguments
+
+    def _conform(self, function: Function, name: str, value: Value) -> Value:
+        annotation = self.annotation(function, name)
+        subject = f"`{name}` of `{function.name}`"
+        if isinstance(annotation, DType) and value != NONE:
+            return self.annotated(value, annotation)
+        if isinstance(annotation, ArrayAnnotation) and not (
+            isinstance(value, Array)
+            and annotation.ndim in (None, value.ndim)
+            and (annotation.element in (None, value.element) or annotation.element.plain)  # type: ignore[union-attr]
+        ):
+            wanted = f"{annotation.element or 'array'}[{', '.join(':' * (annotation.ndim or 1))}]"
+            raise self.error(
+                f"{subject} is declared {wanted}, and is given {describe(value)}",
+                "without an annotation, a helper takes any array",
+            )
+        if annotation == Builtin("const") and not is_constant(value):
+            raise self.error(f"{subject} is `const`, so it must be known at compile time")
+        return value
+
+    def inline(
+        self, frame: Frame, arguments: Mapping[str, Value], call: ast.expr | None = None
+    ) -> Value:
+        function = frame.function
+        assert function is not None
+        wanted, span = call is not self.discarded or call is None, self.span
+        failed = self.failure
+        returns = frame.returns = Exits(ir.Label(function.name))
+        self._active.append(function.node)
+        try:
+            with self.inside(frame), self.nested() as body:
+                self.calls += (call,) if call else ()
+                frame.top = body
+                self.enter(arguments)
+                self.block(function.node.body)
+        finally:
+            self._active.pop()
+        if self.failure and not failed:
+            if call and not self.failure.detail:
+                self.failure.detail = f"in `{function.name}`, called from line {span.line}"
+            raise self.failure
+        if not returns.paths:
+            self.splice(body)
+            result = frame.result or NONE
+        else:
+            self.emit(ir.Block(returns.label, tuple(body), span))
+            ended = merge({}, returns.paths + [{RESULT: NONE}] * (frame.env is not None))
+            assert ended is not None
+            binding = ended[RESULT]
+            if isinstance(binding, (Mixed, Unset)):
+                if not wanted or isinstance(binding, Unset):
+                    return NONE
+                raise self.error(
+                    f"`{function.name}` returns {binding.what}",
+                    "end every path with a `return` of the same kind of value",
+                )
+            place = Place((frame.path, RESULT))
+            is_stored = isinstance(binding, Stored)
+            result = self.variables.load(place, binding.form) if is_stored else binding  # type: ignore[union-attr,assignment]
+        annotation = self.annotation(function, RESULT)
+        if isinstance(annotation, DType) and result != NONE:
+            return self.annotated(result, annotation)
+        return result
+
+
+def settle(job: Job, function: Function, lower: Callable[[Lowering], T]) -> tuple[ir.Body, T]:
+    """Lower until no variable's type grows."""
+    for _ in range(_MOST_ATTEMPTS):
+        cx = Lowering(job, function)
+        try:
+            result = lower(cx)
+        except RecursionError:
+            raise CompileError(
+                "the kernel is nested too deeply", cx.span, "split it into simpler statements"
+            ) from None
+        except limits.Refusal as refusal:
+            raise CompileError(refusal.message, refusal.span, refusal.hint) from None
+        except CompileError as error:
+            cx.failure = cx.failure or error
+        if cx.variables.outdated:
+            continue
+        if cx.failure:
+            raise cx.failure.with_traceback(None)
+        zeros = (ir.Write(slot, ir.const(slot.type, 0), cx.span) for slot in cx.variables.zeroed)
+        return (*zeros, *cx.body()), result
+    raise CompileError(
+        "the types of the variables do not settle",
+        function.span,
+        "annotate them, as in `total: f32 = 0`",
+    )

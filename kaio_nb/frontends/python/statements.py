@@ -1,0 +1,414 @@
+"""Lowers statements: assignments and control flow."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.python import arrays, limits, syntax, tuples
+from kaio_nb.frontends.python.builtins import printing
+from kaio_nb.frontends.python.expressions import Expressions
+from kaio_nb.frontends.python.promotion import cast, convert
+from kaio_nb.frontends.python.resolution import Exits, Frame, Loop
+from kaio_nb.frontends.python.scope import Function
+from kaio_nb.frontends.python.values import (
+    NONE,
+    Array,
+    DType,
+    Literal,
+    Object,
+    Series,
+    String,
+    Tuple,
+    Value,
+    describe,
+)
+from kaio_nb.frontends.python.variables import (
+    Environment,
+    Mixed,
+    Place,
+    Unset,
+    meet,
+    merge,
+    stored,
+)
+
+RESULT = "return"
+_UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Try: ("`try`", "test for the bad case with `if`"),
+    ast.With: ("`with`", ""),
+    ast.Match: ("`match`", "write `if` and `elif`"),
+    ast.Delete: ("`del`", ""),
+    ast.ClassDef: ("`class`", "use tuples"),
+    ast.Global: ("`global`", "a kernel gives results by writing to an array parameter"),
+    ast.Nonlocal: ("`nonlocal`", "return the new value"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function defined inside another, whose variables it can read."""
+
+    function: Function
+    frame: Frame
+
+
+class Statements(Expressions):
+    """`failure` is the first error. Lowering goes on after it, as wider types may lift it."""
+
+    nesting = 0
+    failure: CompileError | None = None
+    discarded: ast.expr | None = None
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        outer = self.span
+        self.nesting += 1
+        try:
+            if self.nesting > limits.NESTING:
+                raise limits.Refusal(
+                    f"branches, loops and calls are nested over {limits.NESTING} deep",
+                    self.at(body[0]),
+                    "each `elif` counts as a level: look the value up in a tuple or an array",
+                )
+            for node in body:
+                if self.frame.env is None:
+                    break
+                self._statement(node)
+        finally:
+            self.nesting -= 1
+            self.span = outer
+
+    def _statement(self, node: ast.stmt) -> None:
+        self.span = self.at(node)
+        self.spend()
+        env = self.frame.env
+        try:
+            lower = getattr(self, f"_{type(node).__name__}", None)
+            if lower is None:
+                what, hint = _UNSUPPORTED.get(type(node), ("this statement", ""))
+                raise self.error(f"a kernel cannot use {what}", hint)
+            lower(node)
+        except limits.Refusal:
+            raise
+        except CompileError as error:
+            self.failure = self.failure or error
+            self.frame.env = env
+
+    def _Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self.discarded = node.value
+        value = self.expression(node.value)
+        if not isinstance(node.value, (ast.Call, ast.Constant)) and not isinstance(value, String):
+            uncalled = isinstance(node.value, (ast.Name, ast.Attribute))
+            if uncalled and describe(value).startswith("`"):
+                text = self.at(node.value).text
+                raise self.error(f"`{text}` is not called, so it does nothing", f"write `{text}()`")
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.expression(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        annotation = NONE if self.numba else self.expression(node.annotation)
+        value = node.value and self.expression(node.value)
+        if isinstance(annotation, DType) and isinstance(node.target, ast.Name):
+            if not annotation.kind.plain:
+                self.variables.pin(self.frame.place(node.target.id), annotation.kind)
+            value = value and self.annotated(value, annotation)
+        if value is not None:
+            self.assign(node.target, value)
+
+    def annotated(self, value: Value, annotation: DType) -> Value:
+        kind = annotation.kind
+        return cast(self, value, kind) if kind.plain else convert(self, value, kind)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if not isinstance(target, ast.Subscript):
+            self.assign(target, self.operate(node.op, self.expression(target), node.value))
+            return
+        whole, self.span = self.span, self.at(target)
+        element = arrays.Element(self, *self._array_target(target))
+        self.span = whole
+        element.store(self.operate(node.op, element.load(), node.value))
+
+    def _array_target(self, target: ast.Subscript) -> tuple[Array, list[arrays.Index]]:
+        base, indices = self.subscripted(target)
+        if isinstance(base, Tuple):
+            raise self.error("a tuple cannot be changed", "use an array from `local(size, dtype)`")
+        if not isinstance(base, Array):
+            raise self.not_indexable(base)
+        return base, indices
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        if isinstance(target, ast.Name):
+            self.bind(target.id, value)
+            return
+        outer, self.span = self.span, self.at(target)
+        if isinstance(target, ast.Subscript):
+            array, indices = self._array_target(target)
+            if any(map(arrays.is_range, indices)):
+                arrays.fill(self, arrays.subarray(self, array, indices), value)
+            else:
+                arrays.Element(self, array, indices).store(value)
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            items = tuples.unpack(self, value, len(target.elts))
+            if len(items) != len(target.elts):
+                raise self.error(f"cannot unpack {len(items)} values into {len(target.elts)}")
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part, item)
+        else:
+            raise self.error("a kernel can assign only to variables and array elements")
+        self.span = outer
+
+    def bind(self, name: str, value: Value) -> None:
+        function = self.frame.function
+        assert function is not None
+        exact = function.assigned.get(name, 0) + (name in function.parameters) == 1
+        self.env[name] = self.variables.store(
+            self.frame.place(name), self.named(value, name), exact
+        )
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        closure = Closure(Function(node, self.frame.scope), self.frame)
+        self.env[node.name] = Object(closure, node.name)
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            name = syntax.imported_name(alias)
+            self.env[name] = self.imported(alias.name if alias.asname else name)
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        if node.level or node.module is None:
+            raise self.error("a kernel cannot use a relative import")
+        for alias in node.names:
+            self.env[syntax.imported_name(alias)] = self.imported(node.module, alias.name)
+
+    def _Assert(self, node: ast.Assert) -> None:
+        holds = self.condition(node.test)
+        if holds == ir.TRUE or not self.settings.checked:
+            return
+        text: ir.Text = (f"assertion failed: {self.at(node.test).text}",)
+        with self.nested() as message:
+            if node.msg is not None:
+                text = ("assertion failed: ", *printing.text_of(self, self.expression(node.msg)))
+        printing.limit_fields(self, text)
+        if not message:
+            self.check("assertion", holds, text)
+            return
+        # Only a thread that fails works out the message.
+        with self.when(self.fold("not", holds)):
+            self.splice(message)
+            self.check("assertion", ir.FALSE, text)
+
+    def _Raise(self, node: ast.Raise) -> None:
+        call = node.exc if isinstance(node.exc, ast.Call) else None
+        what = call.func if call else node.exc
+        text: ir.Text = (f"raised {self.at(what).text}" if what else "raised",)
+        for argument in call.args if call else ():
+            text += (": ", *printing.text_of(self, self.expression(argument)))
+        printing.limit_fields(self, text)
+        self.check("assertion", ir.FALSE, text)
+        self.emit(ir.Return(self.span))
+        self.frame.env = None
+
+    def _Return(self, node: ast.Return) -> None:
+        frame = self.frame
+        self.discarded = node.value if frame.returns is None else None
+        value = self.expression(node.value) if node.value else NONE
+        if frame.env is None:
+            return
+        if frame.returns is None:
+            if value != NONE:
+                raise self.error(
+                    "a kernel cannot return a value", "write the result to an array parameter"
+                )
+            self.emit(ir.Return(self.span))
+        elif self.statements is frame.top and not frame.returns.paths:
+            frame.result = value
+        else:
+            value = self.variables.store(Place((frame.path, RESULT)), value)
+            frame.returns.paths.append({RESULT: value})
+            self.emit(ir.Break(frame.returns.label, self.span))
+        frame.env = None
+
+    def _If(self, node: ast.If) -> None:
+        condition = self.condition(node.test)
+        if isinstance(condition, ir.Const):
+            self.block(node.body if condition.value else node.orelse)
+            return
+        before, bodies, paths = self.env, [], []
+        for arm in (node.body, node.orelse):
+            self.frame.env = dict(before)
+            with self.nested() as body:
+                self.block(arm)
+            bodies.append(tuple(body))
+            paths += self._path()
+        self.emit(ir.If(condition, bodies[0], bodies[1], self.at(node.test)))
+        self.frame.env = merge(before, paths)
+
+    def _path(self) -> list[Environment]:
+        return [] if self.frame.env is None else [self.frame.env]
+
+    def _Break(self, node: ast.Break) -> None:
+        exits = self._loop_around().breaks
+        self._leave(exits, ir.Break(exits.label, self.span))
+
+    def _Continue(self, node: ast.Continue) -> None:
+        exits = self._loop_around().continues
+        leave = ir.Continue if exits.label.name == _LOOP else ir.Break
+        self._leave(exits, leave(exits.label, self.span))
+
+    def _loop_around(self) -> Loop:
+        if not self.frame.loops:
+            raise self.error(f"`{self.span.text}` is outside any loop")
+        return self.frame.loops[-1]
+
+    def _leave(self, exits: Exits, statement: ir.Statement) -> None:
+        exits.paths.append(self.env)
+        self.emit(statement)
+        self.frame.env = None
+
+    def _leavable(self, exits: Exits, lower: Callable[[], None]) -> None:
+        """Lower statements that may break to their end. If none does, they need no block."""
+        before, span = dict(self.env), self.span
+        with self.nested() as body:
+            lower()
+        if exits.paths:
+            self.emit(ir.Block(exits.label, tuple(body), span))
+            self.frame.env = merge(before, exits.paths + self._path())
+        else:
+            self.splice(body)
+
+    def _loop_body(self, node: ast.For | ast.While, loop: Loop) -> None:
+        self.frame.loops.append(loop)
+        try:
+            self.block(node.body)
+        finally:
+            self.frame.loops.pop()
+
+    def _repeat(
+        self,
+        node: ast.For | ast.While,
+        begin: Callable[[Exits], None],
+        build: Callable[[ir.Label, ir.Body], ir.Statement],
+        may_skip: bool = False,
+    ) -> None:
+        """A loop whose turns each `begin` by binding the target or by testing the condition."""
+        frame, mixed = self.frame, self.job.layouts.mixed_by_loop
+        label = ir.Label(_LOOP)
+        ends, continues = Exits(label), Exits(label)
+        breaks = Exits(ir.Label("done")) if node.orelse else ends
+
+        def lower() -> None:
+            head, changing = dict(self.env), syntax.assigned([node])
+            for name in changing:
+                key = frame.path, frame.turns, node, name
+                head[name] = mixed.get(key) or stored(head.get(name, Unset()))
+            frame.env = dict(head)
+            with self.nested() as body:
+                begin(ends)
+                self._loop_body(node, Loop(breaks, continues))
+            again = continues.paths + self._path()
+            for name in changing:
+                later = meet([head[name], *(path[name] for path in again)])
+                if isinstance(later, Mixed) and not isinstance(head[name], Mixed):
+                    mixed[frame.path, frame.turns, node, name] = later
+                    self.variables.outdated = True
+            self.emit(build(label, tuple(body)))
+            if isinstance(node, ast.For):
+                ends.paths += again + [head] * may_skip
+            elif ends.paths:
+                # A variable that an earlier turn set is in no path that the test leaves by.
+                for path in ends.paths:
+                    for name in changing:
+                        if isinstance(path[name], Unset):
+                            path[name] = meet([Unset(), *(other[name] for other in again)])
+            frame.env = merge(head, ends.paths)
+            if node.orelse:
+                self.block(node.orelse)
+
+        if node.orelse:
+            self._leavable(breaks, lower)
+        else:
+            lower()
+
+    def _While(self, node: ast.While) -> None:
+        span = self.span = self.at(node.test)
+
+        def test(ends: Exits) -> None:
+            holds = self.condition(node.test)
+            if holds == ir.FALSE:
+                self._leave(ends, ir.Break(ends.label, span))
+            elif holds != ir.TRUE:
+                ends.paths.append(dict(self.env))
+                self.emit(ir.If(holds, (), (ir.Break(ends.label, span),), span))
+
+        self._repeat(node, test, lambda label, body: ir.Loop(label, body, span))
+
+    def _For(self, node: ast.For) -> None:
+        span = self.span = self.at(node.iter)
+        series = tuples.series_of(self, self.iterable(node.iter))
+        turns = tuples.turns(series)
+        if turns is not None and (series.unrolled or not turns):
+            self._unroll(node, series, turns)
+            return
+        index = ir.Temp(series.start.type)
+        step = series.step
+        direction = (1 if step.value > 0 else -1) if isinstance(step, ir.Const) else 0
+        self._repeat(
+            node,
+            lambda ends: self.assign(node.target, series.item(index)),
+            lambda label, body: ir.For(
+                label, index, series.start, series.stop, step, body, span, direction
+            ),
+            may_skip=turns is None,
+        )
+
+    def _unroll(self, node: ast.For, series: Series, turns: range) -> None:
+        if turns[limits.UNROLLED_TURNS :]:
+            raise limits.Refusal(
+                f"this loop has over {limits.UNROLLED_TURNS:,} turns to unroll",
+                self.span,
+                "loop over a plain `range`",
+            )
+        frame, breaks = self.frame, Exits(ir.Label("done"))
+        outer = frame.turns
+
+        def lower() -> None:
+            try:
+                for number in turns:
+                    if frame.env is None or (self.failure and number != turns[0]):
+                        break
+                    frame.turns = (*outer, number)
+                    self.assign(node.target, series.item(ir.const(series.start.type, number)))
+                    loop = Loop(breaks, Exits(ir.Label("turn")))
+                    self._leavable(loop.continues, lambda loop=loop: self._loop_body(node, loop))  # type: ignore[misc]
+            finally:
+                frame.turns = outer
+            if node.orelse:
+                self.block(node.orelse)
+
+        self._leavable(breaks, lower)
+
+    @staticmethod
+    def named(value: Value, name: str) -> Value:
+        """The value under the user's name for it. A negative literal no longer counts back."""
+        if isinstance(value, Array):
+            for view in value.views:
+                if not view.buffer.name:
+                    object.__setattr__(view.buffer, "name", name)
+            return replace(value, name=name)
+        if isinstance(value, Tuple):
+            items = (Statements.named(x, f"{name}[{n}]") for n, x in enumerate(value.items))
+            return Tuple(tuple(items), value.fields)
+        return Literal(value.value) if isinstance(value, Literal) else value
+
+
+_LOOP = "loop"
