@@ -35,20 +35,23 @@ class Assistance:
         return self._find_in_notebook(name, [("kernel language", _language())])
 
     def _match(self, context: Any) -> Any:
-        if isinstance(context, str):  # Before IPython 8.6, a matcher sees only the word.
-            return _names(context) if context else []
+        if isinstance(context, str):  # Before IPython 8.6, a matcher cannot see the whole cell.
+            return self._complete(context, self._shell.Completer.text_until_cursor)
 
         from IPython.core.completer import SimpleCompletion
 
-        matches: list[str] = []
-        if context.full_text.lstrip().startswith("%%kernel"):
-            line = context.text_until_cursor
-            if not line.startswith("%%kernel"):
-                matches = _names(context.token) if context.token else []
-            elif typed := re.search(r"(?<=\s)-[\w-]*$", line):
-                kept = len(typed[0]) - len(context.token)
-                matches = [flag[kept:] for flag in self._flags if flag.startswith(typed[0])]
+        in_kernel = context.full_text.lstrip().startswith("%%kernel")
+        matches = self._complete(context.token, context.text_until_cursor) if in_kernel else []
         return {"completions": [SimpleCompletion(match) for match in matches]}
+
+    def _complete(self, word: str, line: str) -> list[str]:
+        if not line.startswith("%%kernel"):
+            return _names(word) if word else []
+        typed = re.search(r"(?<=\s)-[\w-]*$", line)
+        if not typed:
+            return []
+        before_word = len(typed[0]) - len(word)
+        return [flag[before_word:] for flag in self._flags if flag.startswith(typed[0])]
 
 
 def _language() -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from kaio_nb.settings import settings
 
 from . import binding
 from .experiments import Experiments
-from .host import run_host
+from .host import expand_magics, run_host
 from .launching import Launched, Undo, checked_call, launch
 from .listings import Compiled, front_code
 from .memory import Memory
@@ -44,6 +43,8 @@ class Cell:
         if options.show != "none":
             codegen.writer(options.show)
         language = options.lang or frontends.detect(text)
+        if language == "python":
+            text = expand_magics(shell, text)
         # The Python in a cell may define what its bindings name, so they get a second chance.
         self._given, self._unevaluated = self._evaluate_bindings(lenient=language == "python")
         self._module, self._kernels = runtime.load(
@@ -97,9 +98,12 @@ class Cell:
                 error.detail = f"{error.detail}\n{warning}".lstrip()
             raise
         except (KeyboardInterrupt, MemoryError) as error:
-            if warning := self._undo.restore():
-                print(warning, file=sys.stderr)
-            raise type(error)(*error.args) from None
+            outcome = self._undo.restore() or "the cell's launches have changed nothing"
+            text = (
+                f"{'Out of memory' if isinstance(error, MemoryError) else 'Interrupted'}: {outcome}"
+            )
+            vars(error)["_render_traceback_"] = lambda: [text]  # IPython shows this instead.
+            raise
         finally:
             self._undo.forget()
 

@@ -38,6 +38,7 @@ class Experiments:
         self._last: Settings | None = None
         self._seconds = max(_MIN_SECONDS, 50 * launched.seconds)
         options = launched.options
+        self._variables = {options.bindings.get(n, n) for n in launched.call.written} & scope.keys()
         # The launch's expressions keep their meaning, though later cells change the variables.
         words = re.findall(r"\w+", f"{options.grid} {options.block} {options.shared_bytes}")
         self._captured = {word: scope[word] for word in words if word in scope}
@@ -53,7 +54,8 @@ class Experiments:
         )
         used = {s.name[-2:] for s in ir.walk(call.function.body) if isinstance(s, ir.Op)}
         axes = 3 if ".z" in used else 2 if ".y" in used else 1
-        return Relaunch(self, settings, axes, backend_names, self._cell.snapshot.can_restore)
+        can_undo = self._cell.snapshot.can_restore and bool(call.written)
+        return Relaunch(self, settings, axes, backend_names, can_undo)
 
     def rerun(self, settings: Settings) -> Trial:
         self._memory.trial = self._last = None
@@ -87,6 +89,7 @@ class Experiments:
     def keep(self) -> str:
         if self._last is None:
             raise LaunchError("there is no re-run to keep")
+        self._require_same_arrays()
         cell = self._cell.call
         if self._memory.trial is None or self._memory.trial[0] is not cell.kernel:
             self.rerun(self._last)
@@ -100,8 +103,9 @@ class Experiments:
         return f"Kept: the re-run's result is now in {_names(call.written)}."
 
     def undo(self) -> str:
+        self._require_same_arrays()
         self._cell.snapshot.restore()
-        return f"Undone: {_names(self._cell.call.written)} as before the cell ran."
+        return f"Undone: {_names(self._cell.call.written)} put back as before the cell ran."
 
     def code(self, settings: Settings | None, target: str) -> Code:
         call, options = self._plan(settings)
@@ -140,6 +144,19 @@ class Experiments:
 
         self._memory.trial = None
         return self._plan(settings, private=True)[0].check(DEFAULT_BUDGET)
+
+    def _require_same_arrays(self) -> None:
+        call = self._cell.call
+        for name in call.written:
+            variable = self._cell.options.bindings.get(name, name)
+            if (
+                variable in self._variables
+                and self._scope.get(variable) is not call.arguments[name]
+            ):
+                raise LaunchError(
+                    f"`{variable}` is no longer the array that this cell wrote",
+                    hint="run the cell again",
+                )
 
     def _time(self, settings: Settings, originals: Mapping[str, Array]) -> tuple[float, str]:
         """The best of a few runs, each on a fresh copy."""

@@ -3,7 +3,20 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
+
+_MAGIC = re.compile(r"^[%!][A-Za-z].*", re.MULTILINE)
+
+
+def expand_magics(shell: Any, text: str) -> str:
+    """Turn top-level `%magic` and `!command` lines into Python, each on its own line still."""
+    if _MAGIC.search(text):
+        try:
+            ast.parse(text)  # If this works, such a line is inside a string or brackets.
+        except SyntaxError:
+            return _MAGIC.sub(lambda line: str(shell.transform_cell(line[0])).strip(), text)
+    return text
 
 
 def run_host(shell: Any, code: str, cell: str) -> Any:

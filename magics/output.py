@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from kaio_nb.widgets.findings import findings_html
+from kaio_nb.widgets.findings import report_html
 from kaio_nb.widgets.panel import panel_html
 from kaio_nb.widgets.styles import card
 from kaio_nb.widgets.text import summary_text, terminal_panel
@@ -48,7 +48,7 @@ class Output:
         if not self.is_rich:
             print(text)
             return
-        html = card(findings_html(report, name))
+        html = card(report_html(report, name))
         self._publish(text, {"text/html": html, MIME: check_record(call, report)})
 
     def show_widget(self, widget: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as ipw
 
-from .findings import findings_html, pictures_html
+from .findings import pictures_html, report_html
 from .panel import trial_html
 from .prose import prose_html
 from .styles import card
@@ -113,5 +113,5 @@ class Controls(Tabs):
             return comparison_html(self._actions.compare(self._settings()))
         if tab == _THREADS:
             report = self._actions.report(self._settings())
-            return card(findings_html(report), pictures_html(report, True), styled=False)
+            return card(report_html(report), pictures_html(report, True), styled=False)
         return super()._build(tab)

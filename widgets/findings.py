@@ -13,12 +13,19 @@ if TYPE_CHECKING:
     from kaio_nb.checker import Report
 
 
-def findings_html(report: Report, name: str = "") -> str:
-    """`name` is for a report that stands alone, with no panel to say whose it is."""
-    whose = f"<b><code>{escape(name)}</code></b> " if name else ""
+def findings_html(report: Report) -> str:
+    return "".join(warning_html(str(finding)) for finding in report.findings)
+
+
+def coverage_html(report: Report) -> str:
     mark = "" if report.findings else "<span class=kn-good>✓ No problems found.</span> "
-    findings = "".join(warning_html(str(finding)) for finding in report.findings)
-    return f"{findings}<div>{whose}{mark}<small>{escape(report.summary)}</small></div>"
+    return f"{mark}<small>{escape(report.summary)}</small>"
+
+
+def report_html(report: Report, name: str = "") -> str:
+    """A report that stands alone. `name` says whose it is."""
+    whose = f"<b><samp>{escape(name)}</samp></b> " if name else ""
+    return f"<div>{whose}{coverage_html(report)}</div>{findings_html(report)}"
 
 
 def flagged_lines(report: Report, source: Source) -> set[int]:

@@ -12,12 +12,14 @@ from html import escape
 from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.source import Source
 
-from .highlight import html_lines
+from .highlight import GREY, html_lines
 from .instructions import explain
 
 MAX_LINES = 1500
 _MAX_WIDTH = 400
 _MIN_SUPPORT = 3
+_MIN_FOLDED = 6
+_VISIBLE_LINES = 20
 _PANE = "margin:0;overflow:auto;max-height:380px;white-space:pre;font-size:12px"
 _LIT = "background:var(--kn-lit);box-shadow:inset 3px 0 var(--kn-accent);--kn-snap:start"
 
@@ -40,7 +42,7 @@ def code_html(
     if listing:
         is_ptx = listing.language == "ptx"
         switches = _switch("explain") if is_ptx else ""
-        if any(line.check for line in listing.lines):
+        if any(line.check for line in abridged(listing)[0]):
             switches += _switch("hide checks")
         panes += _pane("kn-target", _title(target), switches, _listing_rows(listing, links))
     selectors = ",".join(
@@ -49,10 +51,11 @@ def code_html(
     style = f"<style>{selectors}{{{_LIT}}}</style>" if links else ""
     hint = ""
     if links:
-        hint = "Point at a line, or reach it with Tab, to see what it became."
-        hint = f"<div class=kn-hint hidden>{hint}</div>"
+        # Where the style sheet survives, it puts its own hint in place of this one.
+        hint = "Run the cell, or trust the notebook, to link lines to their instructions."
+        hint = f"<div class=kn-hint><small>{hint}</small></div>"
     return (
-        f"{style}<div class=kn-code>"
+        f'{style}<div class=kn-code style="margin:8px 0">'
         f'<div class=kn-panes style="display:flex;gap:12px">{panes}</div>{hint}</div>'
     )
 
@@ -69,7 +72,7 @@ def abridged(listing: Listing) -> tuple[tuple[Line, ...], str]:
         return lines[:MAX_LINES], f"… and {len(lines) - MAX_LINES:,} more lines"
     if len(lines) - end < _MIN_SUPPORT:
         return lines, ""
-    return lines[:end], f"… and {len(lines) - end} lines of support code, which emit() includes"
+    return lines[:end], f"… and {len(lines) - end} lines for the runtime, which emit() includes"
 
 
 def _title(name: str) -> str:
@@ -79,7 +82,8 @@ def _title(name: str) -> str:
 
 def _switch(label: str) -> str:
     """Hidden unless the style sheet, which does the switching, is there to show it."""
-    return f"<label hidden><input type=checkbox class=kn-{label.split()[0]}>{label}</label>"
+    box = f"<input type=checkbox class=kn-{label.split()[0]}>"
+    return f"<label style=display:none>{box}{label}</label>"
 
 
 def _pane(kind: str, title: str, switches: str, rows: str) -> str:
@@ -141,6 +145,11 @@ def _listing_rows(listing: Listing, links: _Links) -> str:
         if sentence:
             attributes += f' title="{escape(sentence)}"'
         rows.append(f"<div{attributes}>{markup or ' '}</div>")
+    # Open on the kernel's own work, with the declarations before it folded away.
+    first = next((number for number, line in enumerate(lines) if line.span.line), 0)
+    if first > _MIN_FOLDED and len(rows) > _VISIBLE_LINES:
+        summary = f"<summary><font color={GREY}>header: {first} lines</font></summary>"
+        rows[:first] = [f"<details>{summary}{''.join(rows[:first])}</details>"]
     return "".join(rows) + _break(remark)
 
 

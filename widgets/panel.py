@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from html import escape
 
-from .findings import findings_html, flagged_lines, pictures_html
+from .findings import coverage_html, findings_html, flagged_lines, pictures_html
 from .listing import code_html
 from .preview import preview_html
 from .prose import prose_html, warning_html
@@ -37,7 +37,7 @@ def trial_html(trial: Trial) -> str:
         f"<div class=kn-title><code class=kn-line>{escape(trial.line)}</code>"
         f"<span>{shape}</span></div></div>",
         *map(warning_html, run.warnings),
-        findings_html(run.report) if run.report and run.report.findings else "",
+        findings_html(run.report) if run.report else "",
         f"<div><pre class=kn-text>{escape(trial.prints)}</pre></div>" if trial.prints else "",
         _results(run),
         _notes(run),
@@ -68,14 +68,15 @@ def _title(run: Run) -> str:
 
 def _where(launch: Launch) -> str:
     return (
-        f'<small title="{escape(launch.device)}">'
+        f'<small class=kn-aside title="{escape(launch.device)}">'
         f"on {escape(launch.backend)} in {time_text(launch.seconds)}</small>"
     )
 
 
 def _bindings(run: Run) -> str:
     chips = " ".join(f"<code>{escape(binding_text(binding))}</code>" for binding in run.bindings)
-    return f"<div class=kn-bindings>{chips}</div>" if chips else ""
+    checked = f" <span class=kn-aside>{coverage_html(run.report)}</span>" if run.report else ""
+    return f"<div class=kn-title><span class=kn-bindings>{chips}</span>{checked}</div>"
 
 
 def _results(run: Run) -> str:

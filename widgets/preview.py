@@ -73,7 +73,7 @@ def _body(name: str, array: Array) -> str:
         return _table(array[None, :], indexed=array.size > 1)
     if array.ndim == 2 and all(n <= most for n, most in zip(array.shape, _MAX_TABLE, strict=True)):
         return _table(array, indexed=True)
-    values = f"<div><code>{values_text(array)}</code></div>"
+    values = f"<div><samp>{values_text(array)}</samp></div>"
     if array.ndim == 1:
         return _plot(name, array) + values
     if is_photograph(array):

@@ -18,6 +18,7 @@ def style_tag(name: str) -> str:
 def card(*sections: str, styled: bool = True) -> str:
     """The frame of an output. Each section is one `div` or `details`."""
     return (
-        '<div class="kn kn-card tex2jax_ignore mathjax_ignore" data-lm-suppress-shortcuts>'
+        '<div class="kn kn-card tex2jax_ignore mathjax_ignore" data-lm-suppress-shortcuts '
+        'style="border:1px solid rgba(128,128,128,0.25);padding:8px 12px">'
         f"{style_tag('panel') if styled else ''}{''.join(sections)}</div>"
     )

@@ -1,5 +1,7 @@
 """What a `%%kernel` cell binds, launches, defines and says."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,18 @@ def test_other_python_runs_first_and_may_define_the_arguments(nb):
         """)
     np.testing.assert_array_equal(nb.names["data"], [0, 3, 3, 3, 3])
     assert ran.value == 4
+
+
+def test_line_magics_work_among_the_other_python(nb):
+    nb.run("%%kernel\ndef k(y):\n    y[global_idx.x] += 1\n%timeit -q -n 3 -r 1 k[1, 2](y)")
+    np.testing.assert_array_equal(nb.names["y"][:3], [4, 4, 1])
+
+
+def test_a_python_error_shows_the_cells_line_and_none_of_ours(nb, capsys):
+    ran = nb.attempt("%%kernel\ndef k(y):\n    y[0] = 1\n\n1 / 0")
+    shown = re.sub("\x1b\\[.*?m", "", capsys.readouterr().out)
+    assert isinstance(ran.error, ZeroDivisionError)
+    assert "> 5 1 / 0" in shown and "magics" not in shown.replace("magics_manager", "")
 
 
 def test_a_written_launch_replaces_the_automatic_one_and_gets_the_panel(nb):

@@ -42,7 +42,7 @@ def test_only_keep_and_undo_change_the_notebook(nb, on_device):
     controls = nb.controls
     assert controls.keep.disabled
     controls.grid.value = "2"
-    assert "Differs. y: 488 of 1,000 elements, by up to 2e+03" in page(controls)
+    assert "Differs. y: 488 of 1,000 elements, by up to 1998" in page(controls)
     line = line_of(controls)
     np.testing.assert_array_equal(np.asarray(y), 2 * X + 1)
     controls.keep.click()
@@ -61,6 +61,16 @@ def test_a_rerun_sees_the_notebook_as_it_was_before_the_cell(nb):
     assert "Same result" in page(nb.controls)
     nb.controls.keep.click()
     np.testing.assert_array_equal(nb.names["y"], 10)
+
+
+def test_keep_and_undo_say_when_the_notebook_has_a_new_array(nb):
+    nb.saxpy()
+    nb.controls.grid.value = "1"
+    nb.run("old, y = y, np.zeros(3)")
+    for button in (nb.controls.keep, nb.controls.undo):
+        button.click()
+        assert "y is no longer the array" in page(nb.controls)
+    np.testing.assert_array_equal(nb.names["old"], 2 * X + 1)
 
 
 def test_a_rerun_keeps_aliasing(nb):

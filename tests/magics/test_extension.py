@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import IPython
 from IPython.core.completer import provisionalcompleter
 
 import kaio_nb
@@ -62,7 +63,8 @@ def test_tab_completes_the_language_and_the_options_in_kernel_cells_only(nb):
     assert start + "sync_threads" in completions(nb, start + "sync_t")
     assert start + "thread_idx.y" in completions(nb, start + "thread_idx.")
     assert "%%kernel --no-check" in completions(nb, "%%kernel --no-ch")
-    assert completions(nb, "sync_t") == set()
+    if IPython.version_info >= (8, 6):
+        assert completions(nb, "sync_t") == set()
 
 
 def test_kernel_info_lists_every_backend(nb):

@@ -40,7 +40,7 @@ def test_a_failed_python_assertion_leaves_the_result_to_look_at(nb):
 
 @pytest.mark.timeout(30)
 @pytest.mark.parametrize("line", ["", "--no-check"])
-def test_an_interrupt_leaves_the_arrays_as_they_were(nb, line):
+def test_an_interrupt_leaves_the_arrays_as_they_were(nb, line, capsys):
     nb.run("flag = np.zeros(1, 'i4')")
     cell = "def k(flag, y):\n    while flag[0] == 0:\n        y[0] += 1"
     nb.run(f"%%kernel --no-launch\n{cell}")
@@ -49,6 +49,7 @@ def test_an_interrupt_leaves_the_arrays_as_they_were(nb, line):
     ran = nb.attempt(f"%%kernel --grid 1 --block 1 {line}\n{cell}")
     timer.cancel()
     assert isinstance(ran.error, KeyboardInterrupt)
+    assert capsys.readouterr().out.startswith("Interrupted: the cell's launches have changed")
     np.testing.assert_array_equal(nb.names["y"], 1)
     nb.saxpy()
     assert nb.names["y"][3] == 7

@@ -1,0 +1,99 @@
+"""The panel in real JupyterLab, and in a page that nbconvert made."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+LESSON = Path(__file__).parents[2] / "notebooks" / "01_first_kernels.ipynb"
+SETUP = """\
+%load_ext kaio_nb
+import numpy as np
+x = np.arange(1000, dtype=np.float32)
+y = np.ones_like(x)
+a = 2.0"""
+SAXPY = """\
+%%kernel --backend cpu
+def saxpy(x: f32[:], y: f32[:], a: f32):
+    i = block_idx.x * block_dim.x + thread_idx.x
+    if i < len(x):
+        y[i] += a * x[i]"""
+UNLIT = "rgba(0, 0, 0, 0)"
+
+
+def row(panel, pane, text):
+    return panel.locator(f".kn-{pane} pre > div div", has_text=text).first
+
+
+def test_the_controls_relaunch_keep_and_make_a_ptx_cell(lab, page):
+    cells = [new_code_cell(text) for text in (SETUP, SAXPY, "f'last is {y[-1]}'")]
+    lab.open(page, "live", new_notebook(cells=cells))
+    lab.command(page, "notebook:run-all-cells")
+    expect(page.get_by_text("'last is 1999.0'")).to_be_visible()
+    expect(page.locator(".kn-title").first).to_contain_text("grid 4 (inferred) · block 256")
+
+    controls = page.locator(".kn-controls")
+    controls.get_by_label("block", exact=True).select_option("64")
+    expect(controls).to_contain_text("grid 16 (inferred) · block 64")
+    expect(controls).to_contain_text("on cpu")
+    controls.get_by_label("backend").select_option("sim")
+    expect(controls).to_contain_text("%%kernel --block 64 --backend sim")
+    expect(controls).to_contain_text("Same result")
+
+    controls.get_by_label("grid").fill("8")
+    page.keyboard.press("Enter")
+    expect(controls).to_contain_text("488 of 1,000 elements")
+    controls.get_by_role("button", name="Keep this result").press("Enter")
+    expect(controls).to_contain_text("Kept")
+    page.locator(".jp-Cell .cm-content").nth(2).click()
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_text("'last is 1.0'")).to_be_visible()
+
+    controls.get_by_role("button", name="ptx", exact=True).click()
+    controls.get_by_role("button", name="Edit this PTX").click()
+    expect(page.locator(".jp-Cell .cm-content").nth(2)).to_contain_text("%%kernel --grid 8")
+    expect(page.locator(".jp-Cell .cm-content").nth(1)).to_contain_text("def saxpy")
+
+
+def test_an_untrusted_notebook_still_shows_coloured_ptx_beside_the_source(lab, page):
+    lab.open(page, "saved", nbformat.read(LESSON, as_version=4))
+    panel = page.locator(".kn-card").first
+    source, store = row(panel, "source", "y[i] +="), row(panel, "target", "st.global")
+    expect(store).to_be_attached()
+    assert panel.locator("style").count() == 0
+    assert store.bounding_box()["x"] > source.bounding_box()["x"] + 200
+    assert "global memory" in store.get_attribute("title")
+    expect(store.locator("font").first).to_have_css("color", "rgb(51, 136, 221)")
+    assert panel.locator("img").first.evaluate("image => image.naturalWidth") > 0
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_an_exported_page_links_lines_with_no_script(browser, theme):
+    from nbconvert import HTMLExporter
+
+    html, _ = HTMLExporter(theme=theme).from_filename(str(LESSON))
+    page = browser.new_page(java_script_enabled=False, offline=True)
+    page.set_content(html, wait_until="domcontentloaded")
+    panel = page.locator(".kn-card").first
+    store, index = row(panel, "target", "st.global"), row(panel, "target", "%tid.x")
+
+    row(panel, "source", "y[i] +=").hover()
+    expect(store).not_to_have_css("background-color", UNLIT)
+    expect(store).to_be_in_viewport()
+    expect(index).to_have_css("background-color", UNLIT)
+
+    page.mouse.move(0, 0)
+    row(panel, "source", "if i <").focus()
+    page.keyboard.press("Shift+Tab")
+    expect(index).not_to_have_css("background-color", UNLIT)
+    expect(store).to_have_css("background-color", UNLIT)
+
+    long = page.locator(".kn-card", has_text="def matmul")
+    expect(row(long, "target", "st.global")).not_to_be_in_viewport()
+    long.scroll_into_view_if_needed()
+    row(long, "source", "C[row, col] = total").hover()
+    expect(row(long, "target", "st.global")).to_be_in_viewport()
+    page.close()

@@ -1,0 +1,73 @@
+"""Strict nbval, run as a user would, on a saved notebook and on edits of its cells."""
+
+import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import nbformat
+import pytest
+
+SAVED = Path(__file__).parent / "saved" / "version_1.ipynb"
+
+# The cell to copy with its saved outputs, the edit to its source, and what nbval must then say.
+EDITS = {
+    "last digits": ("floats", "math.exp(x[i])", "math.exp(x[i]) * 1.0000002", None),
+    "other listing": ("integers", "i * i", "(i + 1) * (i - 1) + 1", None),
+    "other target": ("integers", "%%kernel", "%%kernel --show ir --no-widgets", None),
+    "no compare": (
+        "integers",
+        "%%kernel\nn = np.zeros(5",
+        "%%kernel --no-compare\nn = np.ones(5",
+        None,
+    ),
+    "racy value": ("race", "+= 1", "+= 2", None),
+    "one float": ("floats", "exp(x[i])", "exp(x[i]) + 0.01 * f32(i == 54_321)", "53125 to 56249"),
+    "one integer": ("integers", "i * i", "i * i + i64(i == 2500)", "n: the values differ"),
+    "other block": ("integers", "%%kernel", "%%kernel --block 128", "block: saved [256, 1, 1]"),
+    "other name": ("integers", "def integers", "def squares", "kernel: saved integers"),
+    "other print": ("prints", '"t"', '"u"', "stdout"),
+    "race mended": ("race", "count[0] += 1", "atomic_add(count, 0, 1)", "findings: saved"),
+    "not launched": ("integers", "%%kernel", "%%kernel --no-launch", "grid: saved"),
+    "no output": ("integers", "%%kernel", "%%kernel --quiet", "kernels shown"),
+}
+
+
+def nbval(path, backend, folder):
+    """Each code cell's failure message, or None."""
+    report = folder / "report.xml"
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", path]
+    command += [f"--junitxml={report}", "-p", "no:cacheprovider"]
+    subprocess.run(command, cwd=folder, env=os.environ | {"KAIO_BACKEND": backend}, check=False)
+    cases = ElementTree.parse(report).iter("testcase")
+    return [case[0].text if len(case) else None for case in cases]
+
+
+def test_a_notebook_saved_with_version_1_passes_on_every_backend(backend, tmp_path):
+    assert nbval(SAVED, backend, tmp_path) == [None] * 9
+
+
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory):
+    notebook = nbformat.read(SAVED, as_version=4)
+    cells = {cell.id: cell for cell in notebook.cells}
+    notebook.cells = [cells["load"]]
+    for number, (name, old, new, _) in enumerate(EDITS.values()):
+        cell = copy.deepcopy(cells[name])
+        assert old in cell.source
+        cell.id, cell.source = f"edit-{number}", cell.source.replace(old, new)
+        notebook.cells.append(cell)
+    folder = tmp_path_factory.mktemp("nbval")
+    nbformat.write(notebook, folder / "edited.ipynb")
+    return dict(zip(EDITS, nbval("edited.ipynb", "sim", folder)[1:], strict=True))
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_only_a_change_of_meaning_fails(verdicts, edit):
+    expected = EDITS[edit][3]
+    if expected is None:
+        assert verdicts[edit] is None
+    else:
+        assert expected in verdicts[edit]
