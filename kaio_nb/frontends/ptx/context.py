@@ -1,0 +1,55 @@
+"""Where a kernel's instructions stand in the user's text, and the errors that point there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.ptx.signature import Signature
+from kaio_nb.frontends.ptx.syntax import Place, Program
+from kaio_nb.source import NOWHERE, Source, Span
+
+
+class Unreadable(CompileError):
+    """The PTX may well be valid, but it uses something that has no counterpart in the IR."""
+
+    def __init__(self, what: str, span: Span) -> None:
+        super().__init__(
+            f"kaio_nb cannot read {what}",
+            span,
+            "such a kernel runs only on the cuda backend, with --unchecked (checked=False)",
+        )
+
+
+class Context:
+    """With `files`, the PTX was compiled from those sources, and spans point into them."""
+
+    def __init__(
+        self,
+        program: Program,
+        signature: Signature | None = None,
+        files: Mapping[str, Source] | None = None,
+        fallback: Span = NOWHERE,
+    ) -> None:
+        self.program = program
+        self.signature = signature
+        self.is_compiled = files is not None
+        self._fallback = fallback
+        # The compiler puts its working directory before each name.
+        self._sources = {
+            index: source
+            for index, path in program.files.items()
+            for name, source in (files or {}).items()
+            if path.endswith(name)
+        }
+
+    def span(self, place: Place) -> Span:
+        if not self.is_compiled:
+            return Span(self.program.source, place.line)
+        for file, line in place.origins:
+            if line and file in self._sources:
+                return Span(self._sources[file], line)
+        return self._fallback
+
+    def error(self, message: str, place: Place, hint: str = "") -> CompileError:
+        return CompileError(message, self.span(place), hint)

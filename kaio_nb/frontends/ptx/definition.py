@@ -1,0 +1,154 @@
+"""A PTX entry as a kernel with named parameters: what PTX cells and CUDA C cells have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError, LaunchError
+from kaio_nb.frontends.protocol import (
+    ArgumentType,
+    ArrayType,
+    Parameter,
+    ScalarType,
+    Specialisation,
+    Unread,
+    array_param,
+)
+from kaio_nb.frontends.ptx.addresses import Untraceable
+from kaio_nb.frontends.ptx.context import Unreadable
+from kaio_nb.frontends.ptx.names import plain_name
+from kaio_nb.frontends.ptx.regions import Declared
+from kaio_nb.frontends.ptx.special import WARP_SIZE
+from kaio_nb.frontends.ptx.syntax import Variable
+from kaio_nb.frontends.ptx.translation import Argument, Binding, Translation
+from kaio_nb.frontends.ptx.variables import VariableValues
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter that fills `size` bytes, from `offset`, of the entry's parameter `position`."""
+
+    parameter: Parameter
+    position: int
+    offset: int
+    size: int
+    read_only: bool = False
+
+
+def distinct(parameters: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
+    names = set()
+    for parameter in parameters:
+        if parameter.name in names:
+            raise CompileError(f"two parameters are both called {parameter.name}", parameter.span)
+        names.add(parameter.name)
+    return parameters
+
+
+def require_narrow_warps(specialisation: Specialisation, translation: Translation) -> None:
+    if specialisation.warp_size != WARP_SIZE and translation.uses_warps:
+        raise CompileError(
+            f"this kernel is written for warps of {WARP_SIZE} threads, and the target's have "
+            f"{specialisation.warp_size}",
+            translation.span,
+        )
+
+
+def storage_parameters(
+    translation: Translation, declared: Mapping[Variable, Declared]
+) -> list[Parameter]:
+    """An array for each .global variable that is written. By default the kernel keeps one."""
+    parameters = []
+    for variable in translation.mutable_variables:
+        dtype = declared.get(variable, Declared()).dtype
+        held = dtype or variable.type
+        data = bytearray((variable.data or b"").ljust(variable.size or 0, b"\0"))
+        default = np.frombuffer(data, held.numpy, len(data) // held.size)
+        name = plain_name(variable.name)
+        parameters.append(
+            Parameter(name, translation.span, "array", dtype, flat=True, default=default)
+        )
+    return parameters
+
+
+def read_kernel(
+    name: str,
+    translation: Translation,
+    inputs: Sequence[Input],
+    storage: Sequence[Parameter],
+    specialisation: Specialisation,
+    values: VariableValues,
+    image: Callable[[str], bytes],
+) -> tuple[ir.Function, Unread | None]:
+    """The arguments are for `inputs` and then `storage`. `image` is as in `Unread`."""
+    require_narrow_warps(specialisation, translation)
+    types = specialisation.arguments
+    binding = Binding(arguments=[{} for _ in translation.params], declared=values.declared)
+    binding.setup.span = translation.span
+    for input, type in zip(inputs, types, strict=False):
+        binding.arguments[input.position][input.offset] = _bind(binding, input, type)
+    stored = zip(translation.mutable_variables, storage, types[len(inputs) :], strict=True)
+    for variable, parameter, type in stored:
+        assert isinstance(type, ArrayType)
+        binding.arrays[variable] = array_param(parameter.name, type, parameter.span)
+        binding.params.append(binding.arrays[variable])
+    try:
+        return translation.function(name, binding), None
+    except Unreadable as error:
+        if isinstance(error, Untraceable):
+            _blame_number(error, binding)
+        if [input.position for input in inputs] != list(range(len(translation.params))):
+            raise
+        writable = frozenset(i.parameter.name for i in inputs if not i.read_only)
+        ptx, entry = translation.context.program.source, translation.entry.name
+        unread = Unread(error, ptx, entry, image, writable, values.by_symbol)
+        params = tuple(binding.params)
+        return ir.Function(name, params, (), translation.span.source, wraps=True), unread
+
+
+def _blame_number(error: Untraceable, binding: Binding) -> None:
+    for param in binding.params:
+        if isinstance(param, ir.ScalarParam) and param.value in error.roots:
+            message = f"{param.name} is used as an address, but it was given a number"
+            raise LaunchError(message, error.span, "pass an array") from None
+
+
+def _bind(binding: Binding, input: Input, type: ArgumentType) -> Argument:
+    name, span, b = input.parameter.name, input.parameter.span, binding.setup
+    if isinstance(type, ArrayType):
+        if input.size != 8:
+            message = f"{name} has {8 * input.size} bits, too few for an address: pass a number"
+            raise LaunchError(message, span)
+        array = array_param(name, type, span)
+        binding.params.append(array)
+        return array
+    assert isinstance(type, ScalarType)
+    floats = {2: ir.F16, 4: ir.F32, 8: ir.F64}
+    if type.dtype.size == input.size:
+        held = type.dtype
+    elif type.dtype.is_float and input.size in floats:
+        held = floats[input.size]
+    elif type.dtype.is_float:
+        raise LaunchError(f"{name} has 8 bits, too few for a float", span)
+    else:
+        held = ir.I64
+    value = ir.Temp(held, name)
+    binding.params.append(ir.ScalarParam(name, value))
+    if held is ir.BOOL or held.size != input.size:
+        return narrowed(b, value, ir.integer(input.size, True), either_sign=True)
+    return value
+
+
+def narrowed(
+    b: ir.Builder, value: ir.Temp, type: ir.Scalar, either_sign: bool = False
+) -> ir.Operand:
+    """A launch's integer in the `type` that the PTX takes it in, which it must fit."""
+    if value.type.size > type.size:
+        most = (1 << type.bits) - 1 if either_sign else type.max
+        fits = b.op("and", b.op("ge", value, type.min), b.op("le", value, most))
+        text = (f"{value.name} is ", ir.Field(value), f", and the PTX takes it in {type.bits} bits")
+        b.emit(ir.Check("assertion", fits, text, b.span))
+    return b.cast(value, type)

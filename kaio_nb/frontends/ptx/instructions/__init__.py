@@ -1,0 +1,29 @@
+"""What each PTX instruction does, as IR. Importing a module here adds its rows to the table."""
+
+from kaio_nb.frontends.ptx.instructions import (
+    atomics,
+    barriers,
+    bits,
+    calls,
+    comparisons,
+    conversions,
+    floats,
+    integers,
+    memory,
+    warps,
+)
+from kaio_nb.frontends.ptx.instructions.table import execute
+
+__all__ = [
+    "atomics",
+    "barriers",
+    "bits",
+    "calls",
+    "comparisons",
+    "conversions",
+    "execute",
+    "floats",
+    "integers",
+    "memory",
+    "warps",
+]

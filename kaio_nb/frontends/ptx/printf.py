@@ -1,0 +1,119 @@
+"""Turns calls of vprintf into prints, once it is known which format strings they can be given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from kaio_nb import ir
+from kaio_nb.frontends.ptx.facts import Facts
+from kaio_nb.frontends.ptx.machine import Machine
+from kaio_nb.frontends.ptx.regions import Region, unresolved
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)(hh|h|ll|l|z|t|j|)(.|\Z)", re.DOTALL)
+_INT_SIZES = {"hh": 1, "h": 2, "": 4}
+
+
+def expand_printfs(m: Machine, body: ir.Body, facts: Facts) -> ir.Body:
+    def expand(body: ir.Body) -> ir.Body:
+        with m.nested() as result:
+            for s in body:
+                if isinstance(s, ir.Print) and s in m.printfs:
+                    m.span = s.span
+                    _call(m, facts, *ir.fields(s.text))
+                else:
+                    m.emit(ir.map_bodies(s, expand))
+        return tuple(result)
+
+    return expand(body)
+
+
+def _call(m: Machine, facts: Facts, format: ir.Operand, arguments: ir.Operand) -> None:
+    formats = sorted(facts.of(format).regions, key=lambda region: region.base)
+    if not formats or any(region.string is None for region in formats):
+        raise m.unreadable("a printf whose format is not a string literal")
+    strings = facts.stored_in(arguments)
+    _for_each(m, format, formats, lambda text: _print(m, text, arguments, strings))
+
+
+def _for_each(
+    m: Machine, pointer: ir.Operand, regions: list[Region], use: Callable[[str], None]
+) -> None:
+    """Emit `use` of whichever of these strings the pointer is at."""
+    for region in regions:
+        with m.when(m.op("eq", pointer, region.pointer)):
+            use(region.string or "")
+
+
+def _print(m: Machine, format: str, arguments: ir.Operand, strings: list[Region]) -> None:
+    text: list[str | ir.Field] = []
+    offset = 0
+
+    def take(type: ir.Scalar) -> ir.Operand:
+        nonlocal offset
+        offset += -offset % type.size + type.size
+        address = m.displace(arguments, offset - type.size)
+        return m.load(unresolved("generic", address, type, type.size))
+
+    def flush() -> None:
+        if parts := tuple(part for part in text if part != ""):
+            m.emit(ir.Print(parts, m.span))
+        text.clear()
+
+    pieces = _CONVERSION.split(format)
+    for at in range(0, len(pieces) - 1, 4):
+        before, flags, length, letter = pieces[at : at + 4]
+        text.append(before)
+        if letter == "%":
+            text.append("%")
+        elif letter == "s":
+            flush()
+            _print_string(m, take(ir.I64), f"%{flags}s", strings)
+        else:
+            text.append(_field(m, flags, length, letter, take))
+            if len(ir.fields(tuple(text))) == ir.MAX_FIELDS:
+                flush()
+    text.append(pieces[-1])
+    flush()
+
+
+def _field(
+    m: Machine, flags: str, length: str, letter: str, take: Callable[[ir.Scalar], ir.Operand]
+) -> ir.Field:
+    if letter and letter in "diuoxX":
+        size, is_signed = _INT_SIZES.get(length, 8), letter in "di"
+        value = m.cast(take(ir.I64 if size == 8 else ir.I32), ir.integer(size, is_signed))
+        return ir.Field(value, f"%{flags}{'d' if letter in 'iu' else letter}")
+    if letter and letter in "fFeEgG":
+        return ir.Field(take(ir.F64), f"%{flags}{letter}")
+    if letter == "c":
+        return ir.Field(m.cast(take(ir.I32), ir.U8), f"%{flags}c")
+    if letter == "p":
+        return ir.Field(m.cast(take(ir.I64), ir.U64), f"%#{flags}x")
+    raise m.unreadable(f"`%{flags}{length}{letter}` in the format of a printf")
+
+
+def _print_string(m: Machine, pointer: ir.Operand, spec: str, regions: list[Region]) -> None:
+    """A literal is printed whole, and any other string by characters, with no padding."""
+    done, loop = ir.Label("printed"), ir.Label("characters")
+
+    def literal(text: str) -> None:
+        m.emit(ir.Print((spec % text,), m.span))
+        m.emit(ir.Break(done, m.span))
+
+    with m.nested() as body:
+        _for_each(m, pointer, [r for r in regions if r.string is not None], literal)
+        count = ir.Slot(ir.I64)
+        m.write(count, ir.const(ir.I64, 0))
+        with m.nested() as turn:
+            printed = m.read(count)
+            character = m.load(unresolved("generic", m.op("add", pointer, printed), ir.U8, 1))
+            ends = m.op("eq", m.cast(character, ir.I32), 0)
+            if "." in spec:
+                ends = m.op("or", ends, m.op("ge", printed, int(spec.split(".")[1][:-1] or 0)))
+            with m.when(ends):
+                m.emit(ir.Break(loop, m.span))
+            m.emit(ir.Print((ir.Field(character, "%c"),), m.span))
+            m.write(count, m.op("add", printed, 1))
+        m.emit(ir.Loop(loop, tuple(turn), m.span))
+    m.emit(ir.Block(done, tuple(body), m.span))

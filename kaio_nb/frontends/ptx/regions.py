@@ -1,0 +1,108 @@
+"""The pieces of memory that a kernel can point into, and the address that each is given.
+
+Addresses never leave the kernel, so they are ours to choose: each region starts at a number far
+from all others, whose top bits therefore say which region a pointer is in. Shared, local and
+constant regions lie below 2**31, which makes their 32-bit and generic addresses the same number.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.source import Span
+
+# For each space: the first address, and the distance from one region to the next.
+WINDOWS = {
+    "shared": (1 << 29, 1 << 20),
+    "local": (2 << 29, 1 << 20),
+    "const": (3 << 29, 1 << 20),
+    "global": (1 << 52, 1 << 48),
+}
+REGIONS_IN_WINDOW = 500
+_MAX_BYTES = {"shared": 227 << 10, "local": 512 << 10, "const": 64 << 10}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a source that was compiled to PTX says about a variable, where PTX has only bytes."""
+
+    dtype: ir.Scalar | None = None
+    shape: tuple[int, ...] | None = None
+    data: bytes | None = None
+
+
+@dataclass(eq=False)
+class Region:
+    """An array argument, or else a variable of `size` bytes (None for dynamic shared memory).
+
+    `pointer` holds `base` in the IR. A variable with `data` is read-only.
+    """
+
+    name: str
+    space: str
+    base: int
+    span: Span
+    array: ir.ArrayParam | None = None
+    size: int | None = None
+    declared: Declared = field(default_factory=Declared)
+    pointer: ir.Temp = field(default_factory=lambda: ir.Temp(ir.I64))
+
+    @property
+    def string(self) -> str | None:
+        """The text of a constant C string."""
+        data = self.declared.data
+        return None if data is None else data.partition(b"\0")[0].decode(errors="replace")
+
+
+class Regions:
+    def __init__(self) -> None:
+        self.by_pointer: dict[ir.Operand, Region] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add_array(self, array: ir.ArrayParam) -> Region:
+        region = self._add(array.name, "global", array.buffer.span)
+        region.array = array
+        return region
+
+    def add_variable(
+        self, name: str, space: str, size: int | None, declared: Declared, span: Span
+    ) -> Region:
+        if space in _MAX_BYTES and (size or 0) > _MAX_BYTES[space]:
+            limit = _MAX_BYTES[space]
+            message = f"`{name}` takes {size} bytes, and {space} memory holds at most {limit}"
+            raise CompileError(message, span)
+        region = self._add(name, space, span)
+        region.size, region.declared = size, declared
+        return region
+
+    def _add(self, name: str, space: str, span: Span) -> Region:
+        self._counts[space] += 1
+        if self._counts[space] >= REGIONS_IN_WINDOW:
+            message = f"the kernel uses {REGIONS_IN_WINDOW} or more arrays in {space} memory"
+            raise CompileError(message, span)
+        start, step = WINDOWS[space]
+        region = Region(name, space, start + step * self._counts[space], span)
+        self.by_pointer[region.pointer] = region
+        return region
+
+    def definitions(self) -> ir.Body:
+        return tuple(
+            ir.Op(r.pointer, "add", (ir.const(ir.I64, r.base), ir.const(ir.I64, 0)), r.span)
+            for r in self.by_pointer.values()
+        )
+
+
+# Until `addresses` has found its region, an access names one of these, by the space that its
+# instruction states. Its `offset` is the address, and its `unit` the alignment that it needs.
+UNRESOLVED = {space: ir.Buffer(space, "global", ir.U8) for space in (*WINDOWS, "generic")}
+
+
+def unresolved(space: str, address: ir.Operand, type: ir.Scalar, alignment: int) -> ir.Access:
+    return ir.Access(UNRESOLVED[space], type, alignment, address, ())
+
+
+def is_unresolved(access: ir.Access) -> bool:
+    return UNRESOLVED.get(access.buffer.name) is access.buffer

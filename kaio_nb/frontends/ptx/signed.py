@@ -1,0 +1,95 @@
+"""A kernel in kaio_nb's own PTX, which takes the arguments that its signature states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError, LaunchError
+from kaio_nb.frontends.protocol import (
+    ArrayType,
+    ConstValue,
+    Lowered,
+    Parameter,
+    Specialisation,
+    array_param,
+)
+from kaio_nb.frontends.ptx import signature
+from kaio_nb.frontends.ptx.definition import distinct, narrowed, require_narrow_warps
+from kaio_nb.frontends.ptx.syntax import Variable
+from kaio_nb.frontends.ptx.translation import Argument, Binding, Translation
+
+
+class SignedKernel:
+    def __init__(self, stated: signature.Signature, translation: Translation) -> None:
+        self.name = stated.name
+        self.span = translation.span
+        self.block = translation.entry.block
+        self._stated = stated
+        self._translation = translation
+        self._parameters = distinct(tuple(map(self._parameter, stated.arguments)))
+
+    def _parameter(self, argument: signature.Argument) -> Parameter:
+        if isinstance(argument, signature.Constant):
+            return Parameter(argument.name, self.span, "const", default=None)
+        if isinstance(argument, signature.Scalar):
+            return Parameter(argument.name, self.span, "scalar", argument.dtype)
+        rank = len(argument.strides)
+        dense = argument.strides[-1:] == (1,)
+        return Parameter(argument.name, self.span, "array", argument.dtype, rank, dense=dense)
+
+    def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
+        return self._parameters
+
+    def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
+        require_narrow_warps(specialisation, self._translation)
+        binding, passed = Binding(), list[Argument]()
+        binding.setup.span = self.span
+        for argument, type in zip(self._stated.arguments, specialisation.arguments, strict=True):
+            if isinstance(argument, signature.Array):
+                assert isinstance(type, ArrayType)
+                passed += self._array(binding, argument, type)
+            elif isinstance(argument, signature.Scalar):
+                value = ir.Temp(argument.dtype, argument.name)
+                binding.params.append(ir.ScalarParam(argument.name, value))
+                passed.append(value)
+            elif isinstance(type, ConstValue) and repr(type.value) not in ("None", argument.value):
+                message = f"this PTX was compiled with {argument.name} = {argument.value}"
+                raise LaunchError(message, self.span, "emit it again for another value")
+        variables = self._translation.params
+        own = [v for v in variables if v.name not in (signature.LAUNCH, signature.STATUS)]
+        if own != variables[: len(passed)] or len(own) != len(passed):
+            raise CompileError(
+                f"the signature stands for {len(passed)} parameters, and the entry has {len(own)}",
+                self.span,
+                "edit the `// kaio_nb` lines to match, or delete them all",
+            )
+        binding.arguments = [
+            {0: self._fitted(binding, value, v)} for v, value in zip(own, passed, strict=True)
+        ]
+        binding.arguments += [{} for _ in variables[len(own) :]]
+        function = self._translation.function(self.name, binding)
+        return Lowered(replace(function, grid_limit=self._stated.grid_limit))
+
+    def _array(self, binding: Binding, stated: signature.Array, type: ArrayType) -> list[Argument]:
+        b, array = binding.setup, array_param(stated.name, type, self.span)
+        binding.params.append(array)
+        passed: list[Argument] = [array, *array.shape]
+        for axis, (assumed, stride) in enumerate(zip(stated.strides, array.strides, strict=True)):
+            if assumed is None:
+                passed.append(stride)
+            elif stride != ir.const(ir.I64, assumed):
+                suits = b.op("or", b.op("eq", stride, assumed), b.op("le", array.shape[axis], 1))
+                text = f"this PTX needs a stride of {assumed} along axis {axis} of {stated.name}"
+                hint = "emit it again, with an array of this layout as the example"
+                b.emit(ir.Check("assertion", suits, (text,), self.span, hint))
+        return passed
+
+    def _fitted(self, binding: Binding, value: Argument, variable: Variable) -> Argument:
+        if isinstance(value, ir.ArrayParam) or value.type.is_float:
+            return value
+        type = ir.integer(variable.type.size, value.type.is_signed)
+        if isinstance(value, ir.Const) or not value.type.is_signed:
+            return binding.setup.cast(value, type)
+        return narrowed(binding.setup, value, type)

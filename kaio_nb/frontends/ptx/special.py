@@ -1,0 +1,68 @@
+"""PTX's special registers."""
+
+from __future__ import annotations
+
+import re
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.ptx.context import Context, Unreadable
+
+WARP_SIZE = 32
+
+_OPERATIONS = {
+    f"%{register}.{axis}": f"{name}.{axis}"
+    for register, name in (
+        ("tid", "thread_idx"),
+        ("ntid", "block_dim"),
+        ("ctaid", "block_idx"),
+        ("nctaid", "grid_dim"),
+    )
+    for axis in "xyz"
+} | {"%laneid": "lane_id", "%dynamic_smem_size": "shared_bytes"}
+
+# Each is this number, shifted left by the lane's, and then perhaps inverted.
+_LANE_MASKS = {
+    "eq": (1, False),
+    "ge": (-1, False),
+    "gt": (-2, False),
+    "lt": (-1, True),
+    "le": (-2, True),
+}
+_HARDWARE = re.compile(
+    r"%(clock|globaltimer|n?smid|nwarpid|gridid|pm\d|envreg|n?cluster|is_explicit_cluster"
+    r"|total_smem_size|aggr_smem_size|reserved_smem|current_graph_exec).*"
+)
+
+
+def special_register(b: ir.Builder, name: str, context: Context) -> ir.Operand:
+    """Its value as an i32."""
+    if name in _OPERATIONS:
+        return b.op(_OPERATIONS[name])
+    if name == "WARP_SZ":
+        return ir.const(ir.I32, WARP_SIZE)
+    if name == "%warpid":
+        return b.op("shr", thread_number(b), 5)
+    if name.startswith("%lanemask_") and name[10:] in _LANE_MASKS:
+        bits, inverted = _LANE_MASKS[name[10:]]
+        mask = b.op("shl", bits, b.op("lane_id"))
+        return b.op("not", mask) if inverted else mask
+    if _HARDWARE.fullmatch(name):
+        raise Unreadable(f"the special register `{name}`", b.span)
+    if name in context.program.routines:
+        raise Unreadable("the address of a function", b.span)
+    hint = f"declare a register before its use, as in `.reg .b32 {name.partition('.')[0]};`"
+    raise CompileError(f"`{name}` is not declared", b.span, hint)
+
+
+def thread_number(b: ir.Builder) -> ir.Operand:
+    number = b.op("thread_idx.z")
+    for axis in "yx":
+        row = b.op("mul", number, b.op(f"block_dim.{axis}"))
+        number = b.op("add", row, b.op(f"thread_idx.{axis}"))
+    return number
+
+
+def block_threads(b: ir.Builder) -> ir.Operand:
+    plane = b.op("mul", b.op("block_dim.x"), b.op("block_dim.y"))
+    return b.op("mul", plane, b.op("block_dim.z"))
