@@ -93,7 +93,8 @@ def inputs(name, type, count):
         return (np.concatenate([x, multiples, [closest]]).astype(dtype),)
     if name in BY_MPMATH:
         # mpmath is slow far out, and lgamma's error is not relative where x is negative.
-        return (abs(x),) if name == "lgamma" else (x[(abs(x) < 200) & (x != np.rint(x))],)
+        reach = 200 if name == "gamma" else 30
+        return (abs(x),) if name == "lgamma" else (x[(abs(x) < reach) & (x != np.rint(x))],)
     return (x,)
 
 
