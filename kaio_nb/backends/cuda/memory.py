@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import mmap
+import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from kaio_nb.backends.cuda.context import Context
@@ -15,7 +20,9 @@ from kaio_nb.backends.protocol import Bytes, Memory
 from kaio_nb.errors import KernelError
 
 _KEPT_SHARE = 1 / 32  # of the GPU's memory, which the pool holds on to while it is unused
-_PIN_BYTES = 4 << 20  # from here on, pinning the user's pages costs less than the driver's staging
+_PIN_BYTES = 12 << 20  # from here on, pinning the user's pages beats the driver's staging
+_TOUCH_BYTES = 32 << 20  # arrays this large come straight from the system, with no pages yet
+_TOUCH_THREADS = 8
 
 
 class Allocator:
@@ -93,9 +100,22 @@ def upload(queue: Queue, address: int, data: Bytes) -> None:
 
 def download(queue: Queue, address: int, out: Bytes) -> None:
     with queue.context:
+        if out.size >= _TOUCH_BYTES:
+            _touch(out)
         queue.drain()
         with _pinned(out) as host:
             queue.context.call(driver.cuMemcpyDtoH, host, address, out.size)
+
+
+def _touch(out: Bytes) -> None:
+    """Giving a new array its pages takes longer than the copy, so several threads share it."""
+    parts = np.array_split(out[:: mmap.PAGESIZE], min(_TOUCH_THREADS, os.cpu_count() or 1))
+    list(_helpers().map(lambda part: np.bitwise_or(part, 0, out=part), parts))
+
+
+@functools.cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_TOUCH_THREADS, "kaio_nb-pages")
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ class _Writer:
             out.emit("ret")
         self.checks.stubs()
         code, out.lines = out.lines, []
-        parameters = self.prologue()
+        parameters = self.prologue(code)
         version = max(out.version, ARCHES[self.arch])
         shape = [f".reqntid {', '.join(map(str, function.block))}"] if function.block else []
         outside = self.memory.module_declarations()
@@ -112,10 +112,11 @@ class _Writer:
         )
         return Listing("ptx", lines)
 
-    def prologue(self) -> list[Line]:
+    def prologue(self, code: list[Line]) -> list[Line]:
         """Emit the loads of the parameters that the body used, and give all the declarations."""
         out, declared = self.out, []
         out.note("Fetch the arguments.")
+        computation = "\n".join(line.text for line in code if not line.check)
         for value in self.function.layout():
             symbol = self.symbols.fresh(f"{value.name}_param")
             register = out.registers.get(value)
@@ -124,11 +125,13 @@ class _Writer:
             else:
                 type, pointer = STORED[value.type], ""
             declared.append(Line(f"{INDENT}.param .{type}{pointer} {symbol}"))
+            out.checking = register is not None and register not in computation
             if register and isinstance(value, ir.Temp) and value.type is ir.BOOL:
                 byte = out.compute("ld.param.u8", ir.U32, f"[{symbol}]")
                 out.emit("setp.ne.u32", register, byte, "0")
             elif register:
                 out.emit(f"ld.param.{type}", register, f"[{symbol}]")
+        out.checking = False
         self.memory.prologue()
         self.checks.prologue()
         if len(out.lines) == 2:
