@@ -1,0 +1,245 @@
+"""Compiles a cell with NVRTC, and keeps the result for as long as all that went in is unchanged."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kaio_nb.errors import CompileError
+from kaio_nb.frontends.cuda_c import nvrtc
+from kaio_nb.frontends.cuda_c.outside import Outside, as_dtype
+from kaio_nb.frontends.cuda_c.probes import CType, Probes, answer
+from kaio_nb.frontends.cuda_c.scanner import Declaration, Unit, scan
+from kaio_nb.frontends.cuda_c.selection import Selection, packaged
+from kaio_nb.frontends.ptx.parser import parse_program
+from kaio_nb.source import Source, Span
+
+# The PTX is only read, so this need not be the GPU's. It is the first with bf16 arithmetic.
+_READ_ARCH = "compute_80"
+_MAX_BUILDS = 32
+_UNDEFINED = re.compile(r'identifier "(\w+)" is undefined|has no member "(\w+)"')
+_IMPLIED_HEADERS = {
+    **dict.fromkeys(("half", "half2", "__half", "__half2"), "cuda_fp16.h"),
+    **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16", "__nv_bfloat162"), "cuda_bf16.h"),
+}
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A template kernel with its arguments. Unless `compiled`, only its types are wanted."""
+
+    template: str
+    expression: str
+    compiled: bool = True
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A kernel's declaration, which is empty for one that a macro made."""
+
+    name: str
+    unit: Unit
+    declaration: Declaration
+
+    @property
+    def span(self) -> Span:
+        return self.unit.span(self.declaration.name_at, len("".join(self.declaration.names)))
+
+
+class Cell:
+    def __init__(self, source: Source, scope: Mapping[str, object]) -> None:
+        self.unit = scan(source)
+        self.scope = scope
+        self._builds: list[Build] = []
+
+    def build(self, constants: Mapping[str, object], instance: Instance | None = None) -> Build:
+        for build in reversed(self._builds):
+            if build.instance == instance and build.is_current(constants):
+                return build
+        self._builds = [*self._builds[-_MAX_BUILDS:], Build(self, constants, instance)]
+        return self._builds[-1]
+
+
+class Build:
+    """One compilation: of the plain kernels, or of one `instance` of a template."""
+
+    def __init__(
+        self, cell: Cell, constants: Mapping[str, object], instance: Instance | None
+    ) -> None:
+        self.instance = instance
+        self.selection = Selection(cell.unit, cell.scope)
+        self.outside = Outside(cell.scope, constants)
+        self._cell = cell
+        self._headers = {**self.selection.texts(self.outside), "probes.h": packaged("probes.h")}
+        self._added = self._conditions()
+        self._absent: set[str] = set()
+        while True:
+            try:
+                output = self._compile(_READ_ARCH)
+                break
+            except nvrtc.Rejected as rejection:
+                if not self._mend(rejection.diagnostics):
+                    raise self._error(rejection.diagnostics[0]) from None
+        self.program = parse_program(Source(output.code.decode(errors="replace"), "NVRTC's PTX"))
+        self.symbols = output.symbols
+
+    def is_current(self, constants: Mapping[str, object]) -> bool:
+        return self.outside.is_current(constants) and self.selection.is_current()
+
+    def image(self, arch: str) -> bytes:
+        """Machine code, which a driver older than NVRTC can load where it could not the PTX."""
+        try:
+            return self._compile(arch).code
+        except nvrtc.Rejected as rejection:
+            raise self._error(rejection.diagnostics[0]) from None
+
+    def parameter_types(self, expression: str) -> list[CType]:
+        return [CType.decode(word) for word in answer(self.program, self._keys[expression])[1:]]
+
+    def member_types(self, expression: str, position: int) -> dict[str, tuple[CType, int]]:
+        """The type and offset of each member of a struct parameter."""
+        keys = self._member_keys.get((expression, position), {})
+        words = {name: answer(self.program, key) for name, key in keys.items()}
+        return {name: (CType.decode(code), offset) for name, (code, offset) in words.items()}
+
+    def variable_types(self) -> dict[str, CType]:
+        words = {name: answer(self.program, key) for name, key in self._variable_keys.items()}
+        return {name: CType.decode(word) for name, (word,) in words.items()}
+
+    @property
+    def unset_variables(self) -> frozenset[str]:
+        """The __constant__ variables that the host was meant to fill."""
+        unset = (d for d in self.selection.kept if d.kind == "variable" and not d.has_body)
+        return frozenset(name for d in unset if "__constant__" in d.words for name in d.names)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        declarations = self._cell.unit.declarations
+        skipped = {
+            "host functions": [n for d in declarations if d.is_host_function for n in d.names],
+            "host headers": self.selection.skipped_headers,
+            "headers that were not found": self.selection.missing_headers,
+        }
+        return tuple(
+            f"skipped {what}: {', '.join(dict.fromkeys(names))}"
+            for what, names in skipped.items()
+            if names
+        )
+
+    def _conditions(self) -> dict[str, str]:
+        """Macros that the source only tests, or defines unless they already are."""
+        tested = sorted(set().union(*(unit.tested for unit in self.selection.own_units)))
+        texts = {name: self.outside.text(name, in_scope=False) for name in tested}
+        return {name: f"#define {name} {text}" for name, text in texts.items() if text}
+
+    def _compile(self, arch: str) -> nvrtc.Output:
+        self.kernels = self._find_kernels()
+        if self.instance is None:
+            wanted = {n: k for n, k in self.kernels.items() if k.declaration.template is None}
+        else:
+            wanted = {self.instance.expression: self.kernels[self.instance.template]}
+        probes = Probes()
+        self._keys = {expression: probes.parameters(expression) for expression in wanted}
+        self._member_keys = {
+            (expression, position): {m: probes.member(expression, position, m) for m in members}
+            for expression, kernel in wanted.items()
+            for position, param in enumerate(kernel.declaration.params)
+            if "*" not in param.words and (members := self._members(param.words))
+        }
+        variables = (d for d in self.selection.kept if d.kind == "variable" and not d.template)
+        self._variable_keys = {
+            name: probes.variable(d.namespace + name)
+            for d in variables
+            for name in d.names
+            if name not in self._absent and "extern" not in d.words
+        }
+        implied = [
+            header
+            for word, header in _IMPLIED_HEADERS.items()
+            if word.startswith("__") and self.instance and word in self.instance.expression
+        ]
+        lines = ['#include "probes.h"', *(f"#include <{header}>" for header in implied)]
+        lines += [*self._added.values(), *self.selection.includes(), *probes.lines]
+        compiled = list(wanted) if self.instance is None or self.instance.compiled else []
+        return nvrtc.compile_program("\n".join(lines) + "\n", self._headers, compiled, arch)
+
+    def _find_kernels(self) -> dict[str, KernelSource]:
+        own = self.selection.own_units
+        found = [
+            KernelSource(d.namespace + d.names[0], unit, d)
+            for unit in own
+            for d in unit.declarations
+            if d.kind == "kernel" and d.names[0] not in self._absent
+        ]
+        return {kernel.name: kernel for kernel in found}
+
+    def _members(self, words: Sequence[str]) -> list[str]:
+        """The data members of the struct that a type names."""
+        for d in self.selection.kept:
+            if d.members and any(name in words for name in d.names):
+                data = (m for m in d.members if m.kind in ("variable", "constant"))
+                names = (name for m in data if "static" not in m.words for name in m.names)
+                return [name for name in names if name not in ("public", "private", "protected")]
+        return []
+
+    def _mend(self, diagnostics: Sequence[nvrtc.Diagnostic]) -> bool:
+        """Supply the undefined names that we can, and stop asking for what an #if has removed."""
+        before = len(self._added) + len(self._absent)
+        for diagnostic in diagnostics:
+            found = _UNDEFINED.search(diagnostic.message)
+            if found is None:
+                continue
+            name = found[1] or found[2]
+            if not self._place(diagnostic):
+                self._absent.add(name)
+            elif name in _IMPLIED_HEADERS:
+                self._added[name] = f"#include <{_IMPLIED_HEADERS[name]}>"
+            elif found[1] and (text := self.outside.text(name, in_scope=True)):
+                is_type = as_dtype(self.outside.used[name])
+                self._added[name] = (
+                    f"typedef {text} {name};" if is_type else f"constexpr auto {name} = {text};"
+                )
+                if text in _IMPLIED_HEADERS:
+                    self._added[text] = f"#include <{_IMPLIED_HEADERS[text]}>"
+        return len(self._added) + len(self._absent) > before
+
+    def _place(self, diagnostic: nvrtc.Diagnostic) -> Span | None:
+        sources = self.selection.sources
+        for depth, (file, line) in enumerate(diagnostic.places):
+            if file in sources:
+                column = diagnostic.column
+                if depth or column is None:
+                    return Span(sources[file], line)
+                word = re.compile(r"\w*").match(sources[file].line(line), column)
+                return Span(sources[file], line, column, max(column + 1, word.end() if word else 0))
+        return None
+
+    def _error(self, diagnostic: nvrtc.Diagnostic) -> CompileError:
+        span, hint = self._place(diagnostic), ""
+        if (found := _UNDEFINED.search(diagnostic.message)) and found[1]:
+            hint = self._hint_for_undefined(found[1])
+        elif (
+            "could not open source file" in diagnostic.message
+            or "cannot open" in diagnostic.message
+        ):
+            hint = f"if it is one of CUDA's headers, {nvrtc.INSTALL}"
+        if span is None and self.instance is not None:
+            message = f"{self.instance.expression} cannot be instantiated: {diagnostic.message}"
+            return CompileError(message, self.kernels[self.instance.template].span)
+        if span is None and "overloaded" in diagnostic.message:
+            return CompileError(diagnostic.message, hint="give each kernel a name of its own")
+        if span is None:
+            source = self._cell.unit.source
+            span = Span(source, source.text.rstrip().count("\n") + 1)
+        return CompileError(diagnostic.message, span, hint, diagnostic.detail)
+
+    def _hint_for_undefined(self, name: str) -> str:
+        for d in (d for unit in self.selection.own_units for d in unit.declarations):
+            if name in d.names and d.is_host_function:
+                return f"{name} is a host function: mark it __device__ to call it from a kernel"
+            if name in d.names and d.kind == "variable" and not d.is_device:
+                return f"{name} is a host variable: make it const, or pass it as a parameter"
+        if self.selection.missing_headers:
+            return f"these headers were not found: {', '.join(self.selection.missing_headers)}"
+        return f"declare it, or give the notebook a number called {name}" if name.isupper() else ""

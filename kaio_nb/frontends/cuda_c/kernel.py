@@ -1,0 +1,147 @@
+"""A __global__ function as a kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from kaio_nb.errors import CompileError, LaunchError
+from kaio_nb.frontends.cuda_c.annotation import annotated
+from kaio_nb.frontends.cuda_c.build import Build, Cell, Instance, KernelSource
+from kaio_nb.frontends.cuda_c.entry import Entry
+from kaio_nb.frontends.cuda_c.outside import C_TYPES, Outside
+from kaio_nb.frontends.protocol import (
+    ArgumentType,
+    ArrayType,
+    ConstValue,
+    Lowered,
+    Parameter,
+    ScalarType,
+    Specialisation,
+)
+from kaio_nb.frontends.ptx.definition import read_kernel
+from kaio_nb.frontends.ptx.variables import VariableValues
+
+
+class CudaKernel:
+    """`name` has the template's arguments where the user gave them. Else they come by name from
+    the notebook, and a type that is not there is that of the array or number passed for it."""
+
+    block = None
+
+    def __init__(self, name: str, cell: Cell, source: KernelSource) -> None:
+        self.name = name
+        self.span = source.span
+        self._cell = cell
+        self._source = source
+        self._is_open = source.declaration.template is not None and "<" not in name
+        self._entries: WeakKeyDictionary[Build, Entry] = WeakKeyDictionary()
+
+    def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
+        _, entry = self._instance(constants, self._arguments(Outside(self._cell.scope, constants)))
+        return entry.parameters
+
+    def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
+        outside, types = Outside(self._cell.scope, constants), specialisation.arguments
+        given = self._arguments(outside)
+        arguments = {name: text or self._deduce(name, types) for name, text in given.items()}
+        build, entry = self._instance(constants, arguments)
+        if len(types) != len(entry.parameters):
+            hint = f'give the types, as in entry="{self.name}<float>"'
+            raise CompileError(
+                f"the parameters of {self.name} depend on its types", self.span, hint
+            )
+        types = tuple(map(_agreed, entry.parameters, types))
+        assert entry.translation is not None
+        values = VariableValues(
+            entry.translation, entry.declared, constants, self._cell.scope, build.unset_variables
+        )
+        function, unread = read_kernel(
+            self._source.name.rpartition(":")[2],
+            entry.translation,
+            entry.inputs,
+            entry.storage,
+            replace(specialisation, arguments=types),
+            values,
+            build.image,
+        )
+
+        def is_current() -> bool:
+            return (
+                outside.is_current(constants)
+                and build.is_current(constants)
+                and values.is_current()
+            )
+
+        used = {**build.outside.used, **outside.used, **values.used}
+        return Lowered(annotated(function), used, is_current, unread)
+
+    def _arguments(self, outside: Outside) -> dict[str, str | None]:
+        """The template's arguments. None is to be deduced."""
+        declaration = self._source.declaration
+        arguments: dict[str, str | None] = {}
+        for param in declaration.template or () if self._is_open else ():
+            text = outside.text(param.name, in_scope=not param.default)
+            is_type = param.words[0] in ("class", "typename")
+            is_passed = is_type and any(param.name in p.words for p in declaration.params)
+            if is_passed and param.name not in outside.constants:
+                outside.used.pop(param.name, None)
+                text = None
+            if text is not None or is_passed:
+                arguments[param.name] = text
+            elif param.default:
+                arguments[param.name] = re.sub(
+                    r"\w+", lambda w: arguments.get(w[0]) or w[0], param.default
+                )
+            else:
+                example = "float" if is_type else "32"
+                raise CompileError(
+                    f"nothing gives a value to the template parameter {param.name}",
+                    self._source.unit.span(param.start, len(param.name)),
+                    f"define {param.name} in the notebook, pass {param.name}=... to %%kernel, or "
+                    f"name the entry in full, as in '{self.name}<{example}>'",
+                )
+        return arguments
+
+    def _deduce(self, name: str, types: Sequence[ArgumentType]) -> str:
+        """An array decides before a number does."""
+        pairs = zip(self._source.declaration.params, types, strict=False)
+        passed = [type for param, type in pairs if name in param.words]
+        for type in sorted(passed, key=lambda type: not isinstance(type, ArrayType)):
+            if isinstance(type, ScalarType) and type.plain:
+                return "float" if type.dtype.is_float else "int"
+            if isinstance(type, (ArrayType, ScalarType)):
+                return C_TYPES[type.dtype]
+        raise CompileError(f"the type {name} cannot be worked out from the arguments", self.span)
+
+    def _instance(
+        self, constants: Mapping[str, object], arguments: Mapping[str, str | None]
+    ) -> tuple[Build, Entry]:
+        open_types = frozenset(name for name, text in arguments.items() if text is None)
+        expression, instance = self.name, None
+        if self._is_open:
+            expression += f"<{', '.join(text or 'float' for text in arguments.values())}>"
+        if self._source.declaration.template is not None:
+            instance = Instance(self._source.name, expression, compiled=not open_types)
+        build = self._cell.build(constants, instance)
+        if build not in self._entries:
+            if self._source.name not in build.kernels:
+                raise CompileError(f"with these constants there is no {self.name}", self.span)
+            source = build.kernels[self._source.name]
+            self._entries[build] = Entry(build, source, expression, open_types)
+        return build, self._entries[build]
+
+
+def _agreed(parameter: Parameter, type: ArgumentType) -> ArgumentType:
+    """Only an argument of a deduced type has not yet been checked against its parameter."""
+    if parameter.dtype is None or isinstance(type, ConstValue) or type.dtype is parameter.dtype:
+        return type
+    if isinstance(type, ScalarType):
+        return ScalarType(parameter.dtype)
+    raise LaunchError(
+        f"an earlier argument makes {parameter.name} {parameter.dtype}, but it is {type.dtype}",
+        parameter.span,
+        f'convert it first, with {parameter.name}.astype("{parameter.dtype.numpy_name}")',
+    )

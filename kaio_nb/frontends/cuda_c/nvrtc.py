@@ -1,0 +1,114 @@
+"""Calls NVRTC, which needs no GPU and no driver."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from kaio_nb.errors import BackendUnavailable
+
+INSTALL = 'install it with: pip install "kaio_nb[nvrtc]"'
+MAIN = "kaio_main.cu"
+
+# Without -default-device, NVRTC refuses a constexpr function that has no __device__.
+_OPTIONS = ("-lineinfo", "-std=c++20", "-default-device", "--disable-warnings")
+_ERROR = re.compile(r"(?:(.+)\((\d+)\)|[^:]*): (?:catastrophic )?error(?: #[\w-]+)?: (.*)")
+_INSTANTIATED = re.compile(r"at line (\d+) of (\S+)")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """`places` are (file, line): the error's own, then those of the templates that led there."""
+
+    message: str
+    places: tuple[tuple[str, int], ...]
+    column: int | None
+    detail: str
+
+
+class Rejected(Exception):
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(diagnostics[0].message)
+        self.diagnostics = diagnostics
+
+
+@dataclass(frozen=True)
+class Output:
+    """`code` is PTX for a compute_ architecture, and machine code for an sm_ one."""
+
+    code: bytes
+    symbols: Mapping[str, str]
+
+
+def compile_program(
+    main: str, headers: Mapping[str, str], expressions: Sequence[str], arch: str
+) -> Output:
+    """`expressions` name the kernels whose symbols are wanted."""
+    nvrtc = _library()
+    texts, names = ([text.encode() for text in part] for part in (headers.values(), headers))
+    _, program = nvrtc.nvrtcCreateProgram(main.encode(), MAIN.encode(), len(names), texts, names)
+
+    def fetch(size_of: Callable[..., Any], copy: Callable[..., Any]) -> bytes:
+        buffer = bytearray(size_of(program)[1])
+        copy(program, buffer)
+        return bytes(buffer)
+
+    try:
+        for expression in expressions:
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
+        options = [o.encode() for o in (*_OPTIONS, f"-arch={arch}", *_include_options())]
+        (result,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if result:
+            log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise Rejected(_diagnostics(log.rstrip(b"\0").decode(errors="replace") or result.name))
+        if arch.startswith("sm_"):
+            code = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        else:
+            code = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
+        lowered = (nvrtc.nvrtcGetLoweredName(program, e.encode())[1] for e in expressions)
+        return Output(
+            code, {e: name.decode() for e, name in zip(expressions, lowered, strict=True)}
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@cache
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError):
+        raise BackendUnavailable(
+            "CUDA C needs NVIDIA's compiler library NVRTC, which is not installed",
+            hint=f"on Linux and Windows, {INSTALL}",
+        ) from None
+    return nvrtc
+
+
+@cache
+def _include_options() -> tuple[str, ...]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc", "curand"))
+    return tuple(dict.fromkeys(f"-I{directory}" for directory in found if directory))
+
+
+def _diagnostics(log: str) -> list[Diagnostic]:
+    """An error is a heading, perhaps more lines of it, and the source line with a caret."""
+    diagnostics = []
+    for paragraph in re.split(r"\n\s*\n", log):
+        heading, *rest = paragraph.strip("\n").split("\n")
+        if found := _ERROR.fullmatch(heading):
+            caret = next((at for at, line in enumerate(rest) if line.strip() == "^"), None)
+            column = None if caret is None else rest[caret].index("^") - 2
+            notes = rest if caret is None else rest[: max(caret - 1, 0)]
+            places = [(found[1], int(found[2]))] if found[1] else []
+            places += [(file, int(line)) for line, file in _INSTANTIATED.findall(paragraph)]
+            detail = "\n".join(line.strip() for line in notes)
+            diagnostics.append(Diagnostic(found[3], tuple(places), column, detail))
+    return diagnostics or [Diagnostic(log.strip(), (), None, "")]

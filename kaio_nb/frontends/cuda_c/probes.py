@@ -1,0 +1,66 @@
+"""Asks the compiler for types, so that typedefs, macros and templates need no parser of ours.
+
+Each probe is a variable whose initial value, which probes.h computes, is then read from the PTX.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kaio_nb import ir
+from kaio_nb.frontends.ptx.syntax import Program
+
+_SIGNED, _UNSIGNED, _FLOAT, _BFLOAT, _BOOL, _CHAR = range(1, 7)
+
+
+@dataclass(frozen=True)
+class CType:
+    """`count` scalars of `dtype`, or a pointer to them. A struct or void has no dtype."""
+
+    dtype: ir.Scalar | None
+    count: int = 1
+    is_pointer: bool = False
+    is_const: bool = False
+    is_array: bool = False
+    is_plain_char: bool = False
+
+    @staticmethod
+    def decode(word: int) -> CType:
+        kind, size, count = word & 0xFF, word >> 8 & 0xFF, word >> 16 & 0xFFFFFFFF
+        names = {_FLOAT: f"f{8 * size}", _BFLOAT: "bf16", _BOOL: "bool", _UNSIGNED: f"u{8 * size}"}
+        dtype = ir.SCALARS.get(names.get(kind, f"i{8 * size}"))
+        is_pointer, is_const, is_array = (bool(word >> bit & 1) for bit in (48, 49, 50))
+        return CType(dtype, count, is_pointer, is_const, is_array, kind == _CHAR)
+
+
+class Probes:
+    """Each method adds a line to the program, and gives the key to its answer."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def parameters(self, kernel: str) -> str:
+        return self._add(f"kaio_probe::kaio_parameters<decltype(&{kernel})>", "{}")
+
+    def variable(self, name: str) -> str:
+        return self._add("unsigned long long", f"kaio_probe::kaio_code<decltype({name})>")
+
+    def member(self, kernel: str, position: int, name: str) -> str:
+        """The type and the offset of a member of a struct that is passed by value."""
+        pointer = f"decltype(kaio_probe::kaio_parameter<{position}>(&{kernel}))"
+        member = f"(({pointer})0)->{name}"
+        words = f"kaio_probe::kaio_code<decltype({member})>, __INTADDR__(&{member})"
+        return self._add("ulonglong2", f"{{{words}}}")
+
+    def _add(self, type: str, value: str) -> str:
+        key = f"kaio_probe_{len(self.lines)}"
+        self.lines.append(f"__device__ {type} {key} = {value};")
+        return key
+
+
+def answer(program: Program, key: str) -> Sequence[int]:
+    variable = program.variables[key]
+    data = (variable.data or b"").ljust(variable.size or 0, b"\0")
+    return struct.unpack(f"<{len(data) // 8}Q", data)

@@ -1,0 +1,66 @@
+"""Cuts C++ text into tokens, as far as finding its declarations needs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    r"""
+    (?P<comment> //(?:\\\n|[^\n])* | /\* .*? (?:\*/|\Z) )
+    | (?P<directive> \# (?: \\\n | /\* .*? (?:\*/|\Z) | //[^\n]* | "[^"\n]*" | [^\n] )* )
+    | R"(?P<mark>\w{0,16})\( .*? (?: \)(?P=mark)" | \Z )
+    | "(?:\\.|[^"\\\n])*"? | '(?:\\.|[^'\\\n])*'?
+    | \d[\w.']* | \w+ | :: | -> | \S
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+OPENERS, CLOSERS = ("(", "[", "{"), (")", "]", "}")
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+def tokenize(text: str, offset: int = 0) -> list[Token]:
+    """A preprocessor directive is one token."""
+    return [Token(m[0], offset + m.start()) for m in _TOKEN.finditer(text) if not m["comment"]]
+
+
+def outermost(tokens: Sequence[Token], angles: bool = False) -> Iterator[tuple[int, Token]]:
+    """The tokens outside all brackets, and those brackets' own ends, each with its index."""
+    depth = angle = 0
+    for at, token in enumerate(tokens):
+        if token.text in CLOSERS:
+            depth -= 1
+        elif angles and not depth and angle and token.text == ">":
+            angle -= 1
+        if depth <= 0 and not angle:
+            yield at, token
+        if token.text in OPENERS:
+            depth += 1
+        elif angles and not depth and token.text == "<" and tokens[at - 1].text.isidentifier():
+            angle += tokens[at - 1].text != "operator"
+
+
+def closing(tokens: Sequence[Token], at: int) -> int:
+    """The index of the bracket that closes the one at `at`, or the length if none does."""
+    depth = 0
+    for index in range(at, len(tokens)):
+        depth += (tokens[index].text in OPENERS) - (tokens[index].text in CLOSERS)
+        if not depth:
+            return index
+    return len(tokens)
+
+
+def split(tokens: Sequence[Token]) -> list[Sequence[Token]]:
+    """The parts between commas."""
+    commas = [at for at, token in outermost(tokens, angles=True) if token.text == ","]
+    ends = zip([-1, *commas], [*commas, len(tokens)], strict=True)
+    return [tokens[start + 1 : end] for start, end in ends if end > start + 1]
