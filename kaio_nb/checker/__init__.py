@@ -1,1 +1,7 @@
-"""Findings and counts, from the simulator's trace."""
+"""Finds races and other bugs in a launch, and counts what it does, by watching the simulator."""
+
+from kaio_nb.checker.dataflow import unstable_arrays
+from kaio_nb.checker.report import Counts, Finding, Report
+from kaio_nb.checker.sampling import DEFAULT_BUDGET, check
+
+__all__ = ["DEFAULT_BUDGET", "Counts", "Finding", "Report", "check", "unstable_arrays"]

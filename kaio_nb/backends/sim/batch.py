@@ -81,6 +81,11 @@ class Batch:
                     copies[key] = Copies(self.machine.nbytes(buffer), self.size, sharers)
                 self.regions[buffer] = copies[key]
 
+    @property
+    def in_step(self) -> bool:
+        """Whether no thread is in a wait, so that all blocks pass their barriers together."""
+        return not (self._asleep or self._held)
+
     def position(self, name: str) -> Value:
         """The value of an operation such as "thread_idx.x", for every lane."""
         if name not in self._positions:
@@ -118,7 +123,7 @@ class Batch:
                 segment = self._segments[min(self._ready)]
                 self._advance(segment, merge(self._ready.pop(segment.number), segment.live))
             opened = self._open_barriers()
-            if not (self._asleep or self._held):
+            if self.in_step:
                 if not self._ready:
                     return True
                 idle = stalled = 0
@@ -236,7 +241,8 @@ class Batch:
         """The parked threads of the `chosen` blocks, and those of the others."""
         if chosen.all():
             return parked, []
-        inside, outside = [], []
+        inside: list[tuple[Segment, Cohort]] = []
+        outside: list[tuple[Segment, Cohort]] = []
         for segment, cohort in parked:
             assert segment.next
             here = chosen[cohort.lanes // self.stride]

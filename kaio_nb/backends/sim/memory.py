@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from kaio_nb import ir
@@ -43,6 +45,12 @@ class Copies(Region):
         super().__init__(np.zeros(lanes // lanes_per_copy * self.stride, np.uint8))
         self.high = nbytes
         self._starts = np.arange(lanes) // lanes_per_copy * self.stride
+
+    def blank(self) -> Copies:
+        """Memory of the same shape, all 0."""
+        other = copy.copy(self)
+        other.data, other._views = np.zeros(len(self.data), np.uint8), {}
+        return other
 
     def place(self, address: Value, lanes: Value) -> Value:
         """Where each lane's element is in `data`."""

@@ -39,7 +39,7 @@ def pick(value: Value, chosen: Value | slice) -> Value:
 def number(value: Value, position: int) -> ir.Number:
     """One thread's value, as a Python number."""
     element = value[position if len(value) > 1 else 0]
-    return element.item() if value.dtype.kind in "biu" else float(element)  # type: ignore[no-any-return]
+    return element.item() if value.dtype.kind in "biu" else float(element)
 
 
 def run_starts(keys: Value) -> Value:

@@ -1,0 +1,68 @@
+"""Stops a check after a fixed amount of work.
+
+Work is counted in the source's terms (accesses, turns of loops and lines), never in time or in the
+IR's operations, so a check stops at the same point on every machine and in later releases.
+"""
+
+from __future__ import annotations
+
+from kaio_nb import ir
+from kaio_nb.backends.sim.batch import Batch
+from kaio_nb.backends.sim.cohort import Cohort
+from kaio_nb.backends.sim.observer import Arrivals, Observer, Watcher
+from kaio_nb.checker.detector import Site, is_visible
+
+_VECTOR_STEPS = 500  # what anything costs, however few threads do it
+_LINES_PER_STEP = 4
+
+
+class OutOfSteps(Exception):
+    pass
+
+
+class Budget(Observer):
+    """A step is one thread's access, barrier or few lines. `fixed` counts the further steps that
+    do not grow with the threads of a batch."""
+
+    def __init__(self, function: ir.Function, limit: int | None) -> None:
+        self.limit = limit
+        self.steps = self.fixed = 0
+        self._entry = _weight(function.body)
+
+    def _spend(self, threads: int, weight: int = 1) -> None:
+        self.steps += weight * threads
+        self.fixed += weight * _VECTOR_STEPS
+        if self.limit is not None and self.steps + self.fixed > self.limit:
+            raise OutOfSteps
+
+    def watch_access(self, statement: Site) -> Watcher | None:
+        if not is_visible(statement, "global", "shared", "local", "const"):
+            return None
+        # Only the accesses that can race have to be sorted.
+        weight = 1 if isinstance(statement, ir.Load) else 3
+
+        def spend(cohort: Cohort, *values: object) -> None:
+            self._spend(len(cohort.lanes), weight)
+
+        return spend
+
+    def watch_turn(self, statement: ir.Loop | ir.For) -> Watcher | None:
+        if statement.span.via not in ("", "range"):
+            return None
+        weight = _weight(statement.body)
+        return lambda cohort: self._spend(len(cohort.lanes), weight)
+
+    def begin(self, batch: Batch) -> None:
+        self.steps += self._entry * len(batch.lanes)
+
+    def barrier(self, batch: Batch, arrivals: Arrivals) -> None:
+        if threads := sum(len(lanes) for barrier, lanes in arrivals if not barrier.span.via):
+            self._spend(threads)
+
+
+def _weight(body: ir.Body) -> int:
+    """A call that works across threads, such as a reduction, counts as many lines."""
+    statements = list(ir.walk(body))
+    lines = {(s.span.source.name, s.span.line) for s in statements}
+    calls = {s.span for s in statements if isinstance(s, ir.Together) and s.span.via}
+    return 1 + len(lines) // _LINES_PER_STEP + 8 * len(calls)

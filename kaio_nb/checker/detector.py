@@ -1,0 +1,116 @@
+"""What the parts of the checker have in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from kaio_nb import ir
+from kaio_nb.backends.messages import thread_name
+from kaio_nb.backends.protocol import Launch, Record
+from kaio_nb.backends.sim.batch import Batch
+from kaio_nb.backends.sim.cohort import Cohort
+from kaio_nb.backends.sim.observer import Arrivals, Observer, Watcher
+from kaio_nb.checker.dataflow import DataFlow
+from kaio_nb.checker.elements import layouts
+
+Site = ir.Load | ir.Store | ir.Atomic
+
+_NUMBA = {
+    "sync_threads": "cuda.syncthreads",
+    "sync_warp": "cuda.syncwarp",
+    "atomic_add": "cuda.atomic.add",
+}
+_CUDA_C = {"sync_threads": "__syncthreads", "sync_warp": "__syncwarp", "atomic_add": "atomicAdd"}
+
+
+class Subject:
+    """The launch that is being checked."""
+
+    def __init__(self, function: ir.Function, launch: Launch) -> None:
+        self.function = function
+        self.launch = launch
+        self.layouts = layouts(function, launch)
+
+    @cached_property
+    def flow(self) -> DataFlow:
+        return DataFlow(self.function)
+
+    def thread(self, batch: Batch, lane: int) -> str:
+        position, thread = divmod(int(lane), batch.stride)
+        return thread_name(thread, int(batch.blocks[position]), self.launch)
+
+    def spell(self, name: str) -> str:
+        """An operation's name in the dialect that the user writes."""
+        text = self.function.source.text
+        if "__global__" in text:
+            return _CUDA_C[name]
+        return _NUMBA[name] if re.search(r"\bcuda\.\w", text) else name
+
+
+def verb(site: Site) -> str:
+    if isinstance(site, ir.Atomic):
+        return "updates"
+    return "reads" if isinstance(site, ir.Load) else "writes"
+
+
+def is_visible(site: Site, *spaces: str) -> bool:
+    """Whether it is the user's own access to one of these spaces."""
+    return site.access.buffer.space in spaces and not site.access.buffer.internal
+
+
+class Detector(Observer):
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+
+class Everyone(Observer):
+    """Passes each event on to several observers, in order."""
+
+    def __init__(self, *observers: Observer) -> None:
+        self.observers = observers
+
+    def watch(self, statement: ir.Statement) -> Watcher | None:
+        return _joined(o.watch(statement) for o in self.observers)
+
+    def watch_access(self, statement: Site) -> Watcher | None:
+        return _joined(o.watch_access(statement) for o in self.observers)
+
+    def watch_branch(self, statement: ir.If | ir.For) -> Watcher | None:
+        return _joined(o.watch_branch(statement) for o in self.observers)
+
+    def watch_turn(self, statement: ir.Loop | ir.For) -> Watcher | None:
+        return _joined(o.watch_turn(statement) for o in self.observers)
+
+    def begin(self, batch: Batch) -> None:
+        for observer in self.observers:
+            observer.begin(batch)
+
+    def barrier(self, batch: Batch, arrivals: Arrivals) -> None:
+        for observer in self.observers:
+            observer.barrier(batch, arrivals)
+
+    def ended(self, cohort: Cohort) -> None:
+        for observer in self.observers:
+            observer.ended(cohort)
+
+    def fault(self, record: Record) -> None:
+        for observer in self.observers:
+            observer.fault(record)
+
+    def end(self, batch: Batch) -> None:
+        for observer in self.observers:
+            observer.end(batch)
+
+
+def _joined(candidates: Iterable[Watcher | None]) -> Watcher | None:
+    watchers = [watcher for watcher in candidates if watcher]
+    if len(watchers) < 2:
+        return watchers[0] if watchers else None
+
+    def each(*args: object) -> None:
+        for watcher in watchers:
+            watcher(*args)
+
+    return each

@@ -1,0 +1,95 @@
+"""Finds barriers and warp operations that only some of their threads reach."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.backends.sim.batch import Batch
+from kaio_nb.backends.sim.cohort import Cohort
+from kaio_nb.backends.sim.observer import Arrivals, Watcher
+from kaio_nb.backends.sim.values import Value, bits, number
+from kaio_nb.backends.sim.warps import ballot
+from kaio_nb.checker.detector import Detector, Subject
+from kaio_nb.checker.report import Finding
+
+_BARRIER_HINT = (
+    "every thread of a block must reach the same barrier: move it out of the branch, or give the "
+    "loop the same number of turns in every thread"
+)
+_MEMBERS_HINT = (
+    "every lane in the mask must make the call: move it out of the branch, or pass a mask of just "
+    "the lanes that take the branch"
+)
+
+
+class Divergence(Detector):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self.found: dict[Hashable, Finding] = {}
+
+    def begin(self, batch: Batch) -> None:
+        self._alive = np.zeros(batch.size, bool)
+        self._alive[batch.lanes] = True
+
+    def ended(self, cohort: Cohort) -> None:
+        self._alive[cohort.lanes] = False
+
+    def barrier(self, batch: Batch, arrivals: Arrivals) -> None:
+        barriers = list(dict.fromkeys(barrier for barrier, _ in arrivals))
+        if len(barriers) == 1:
+            return
+        waits_at = np.full(batch.size, -1)
+        for barrier, lanes in arrivals:
+            waits_at[lanes] = barriers.index(barrier)
+        rows = waits_at.reshape(len(batch.blocks), -1)
+        leaders = (rows >= 0).argmax(axis=1)
+        strays = (rows >= 0) & (rows != rows[np.arange(len(rows)), leaders][:, None])
+        split = strays.any(axis=1) & ~batch.halted
+        if split.any():
+            # Whatever such a block did next would only be a consequence.
+            batch.halted |= split
+            row = int(split.argmax())
+            pair = [row * batch.stride + int(t) for t in (leaders[row], strays[row].argmax())]
+            self._report(batch, [(barriers[waits_at[lane]], lane) for lane in pair])
+
+    def _report(self, batch: Batch, pair: list[tuple[ir.Barrier, int]]) -> None:
+        # The earlier barrier is the one that some threads skipped.
+        order = list(ir.walk(self.subject.function.body))
+        (skipped, one), (reached, other) = sorted(pair, key=lambda p: order.index(p[0]))
+        message = (
+            f"{self.subject.thread(batch, one)} waits at the barrier at line {skipped.span.line}, "
+            f"while {self.subject.thread(batch, other)} waits at another, at line "
+            f"{reached.span.line}"
+        )
+        finding = Finding("barrier-divergence", message, skipped.span, _BARRIER_HINT, reached.span)
+        self.found.setdefault((skipped.span.source, skipped.span.line), finding)
+
+    def watch(self, statement: ir.Statement) -> Watcher | None:
+        if not isinstance(statement, (ir.Together, ir.Barrier)) or statement.members is None:
+            return None
+        span, width = statement.span, self.subject.function.warp_size
+        position = len(ir.operands(statement)) - 1
+        weights = np.uint64(1) << np.arange(width, dtype=np.uint64)
+
+        def compare(cohort: Cohort, *values: Value) -> None:
+            lanes = cohort.lanes
+            if (span.source, span.line) in self.found or len(lanes) == len(cohort.batch.lanes):
+                return
+            alive = (self._alive.reshape(-1, width) @ weights)[lanes // width]
+            missing = bits(values[position]) & alive & ~ballot(lanes, width, np.ones(1, bool))
+            if missing.any():
+                at = int((missing != 0).argmax())
+                mask, lane = int(number(missing, at)), int(lanes[at])
+                absent = lane - lane % width + (mask & -mask).bit_length() - 1
+                message = (
+                    f"{self.subject.thread(cohort.batch, lane)} reaches this warp operation with "
+                    f"a mask that names {self.subject.thread(cohort.batch, absent)}, which does "
+                    "not reach it"
+                )
+                finding = Finding("barrier-divergence", message, span, _MEMBERS_HINT)
+                self.found[span.source, span.line] = finding
+
+        return compare

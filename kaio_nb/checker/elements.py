@@ -1,0 +1,69 @@
+"""Turns addresses back into the elements of arrays as the user declared them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Launch
+from kaio_nb.backends.sim.values import Value
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`strides` count elements of `size` bytes."""
+
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    size: int
+
+    def indices(self, address: Value) -> list[Value]:
+        """An index array for each axis."""
+        axes = [a for a, stride in enumerate(self.strides) if stride and self.shape[a] > 1]
+        lowest = sum(self.strides[a] * (self.shape[a] - 1) for a in axes if self.strides[a] < 0)
+        rest = address // self.size - lowest
+        indices = [np.zeros_like(address)] * len(self.shape)
+        for axis in sorted(axes, key=lambda a: -abs(self.strides[a])):
+            stride, last = self.strides[axis], self.shape[axis] - 1
+            index = np.clip(rest // abs(stride), 0, last)
+            rest = rest - index * abs(stride)
+            indices[axis] = index if stride > 0 else last - index
+        return indices
+
+    def flat(self, address: Value) -> Value:
+        flat = np.zeros_like(address)
+        for index, extent in zip(self.indices(address), self.shape, strict=True):
+            flat = flat * extent + index
+        return flat
+
+    def element(self, address: int) -> str:
+        indices = ", ".join(str(index[0]) for index in self.indices(np.array([address])))
+        return f"{self.name}[{indices}]" if self.shape else self.name
+
+
+def layouts(function: ir.Function, launch: Launch) -> dict[ir.Buffer, Layout]:
+    given = dict(zip(function.layout(), launch.values, strict=True))
+
+    def number(operand: ir.Operand) -> int:
+        value = operand.value if isinstance(operand, ir.Const) else given[operand]
+        assert isinstance(value, (int, np.integer))
+        return int(value)
+
+    found = {
+        p.buffer: Layout(
+            p.name, tuple(map(number, p.shape)), tuple(map(number, p.strides)), p.buffer.dtype.size
+        )
+        for p in function.params
+        if isinstance(p, ir.ArrayParam)
+    }
+    for buffer in ir.buffers(function.body):
+        if buffer not in found:
+            size = buffer.dtype.size
+            shape = (launch.shared_bytes // size,) if buffer.shape is None else buffer.shape
+            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            found[buffer] = Layout(buffer.name, shape, strides, size)
+    return found

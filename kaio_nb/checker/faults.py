@@ -1,0 +1,115 @@
+"""Turns failed checks, and signed arithmetic that wraps, into findings."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.backends.messages import fault_error
+from kaio_nb.backends.protocol import Record
+from kaio_nb.backends.sim.cohort import Cohort
+from kaio_nb.backends.sim.observer import Watcher
+from kaio_nb.backends.sim.values import Value, number
+from kaio_nb.checker.detector import Detector, Site, Subject
+from kaio_nb.checker.report import Finding
+from kaio_nb.source import Span
+
+
+class Faults(Detector):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._lowest: dict[Span, Record] = {}
+
+    def fault(self, record: Record) -> None:
+        known = self._lowest.get(record.site.span, record)
+        self._lowest[record.site.span] = min(known, record, key=_rank)
+
+    def findings(self) -> list[Finding]:
+        """One for each line and hint: `a[i]` and `a[i + 1]` may need different guards."""
+        found: dict[Hashable, Finding] = {}
+        for record in sorted(self._lowest.values(), key=_rank):
+            error, span = fault_error(record, self.subject.launch), record.site.span
+            finding = Finding(error.kind, f"{error.message}; {error.detail}", span, error.hint)
+            found.setdefault((span.source, span.line, error.kind, error.hint), finding)
+        return list(found.values())
+
+
+def _rank(record: Record) -> tuple[int, int, int]:
+    return record.block, record.phase, record.thread
+
+
+def _sum_wraps(a: Value, b: Value, result: Value) -> Value:
+    wraps: Value = (result < a) != (b < 0)
+    return wraps
+
+
+def _difference_wraps(a: Value, b: Value, result: Value) -> Value:
+    wraps: Value = (result > a) != (b < 0)
+    return wraps
+
+
+def _product_wraps(a: Value, b: Value, result: Value) -> Value:
+    # A wrapped product is off by a multiple of 2**bits, far more than f64's rounding.
+    wraps: Value = np.abs(np.multiply(a, b, dtype=np.float64) - result) > 2.0**31
+    return wraps
+
+
+def _sign_wraps(a: Value, result: Value) -> Value:
+    wraps: Value = (a & result) < 0
+    return wraps
+
+
+# For each operation: which threads wrapped, the exact result, and how it is written.
+_WRAPPING: dict[str, tuple[Callable[..., Value], Callable[..., int], str]] = {
+    "add": (_sum_wraps, operator.add, "{} + {}"),
+    "sub": (_difference_wraps, operator.sub, "{} - {}"),
+    "mul": (_product_wraps, operator.mul, "{} * {}"),
+    "neg": (_sign_wraps, operator.neg, "-({})"),
+    "abs": (_sign_wraps, abs, "abs({})"),
+}
+
+
+class Overflows(Detector):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self.found: dict[Hashable, Finding] = {}
+
+    def watch(self, statement: ir.Statement) -> Watcher | None:
+        if isinstance(statement, ir.Op) and statement.name in _WRAPPING:
+            return self._watcher(statement.name, statement.dest.type, statement.span)
+        return None
+
+    def watch_access(self, statement: Site) -> Watcher | None:
+        if not (isinstance(statement, ir.Atomic) and statement.name == "atomic_add"):
+            return None
+        test = self._watcher("add", statement.dest.type, statement.span)
+        return test and (lambda cohort, address, old, new: test(cohort, old, new - old, new))
+
+    def _watcher(self, name: str, type: ir.Scalar, span: Span) -> Watcher | None:
+        if not type.is_signed or span.via or self.subject.function.wraps:
+            return None
+        wraps, exact, form = _WRAPPING[name]
+        key = span.source, span.line
+
+        def test(cohort: Cohort, *values: Value) -> None:
+            if len(values[-1]) == 1:
+                *operands, result = (value.item() for value in values)
+                if exact(*operands) == result:
+                    return
+            elif not np.count_nonzero(wraps(*values)):
+                return
+            if key not in self.found:
+                at = int(wraps(*values).argmax())
+                *operands, result = (number(value, at) for value in values)
+                message = (
+                    f"{form.format(*operands)} does not fit {type}, so "
+                    f"{self.subject.thread(cohort.batch, cohort.lanes[at])} gets {result}"
+                )
+                wider = "use i64" if type.size < 8 else "use a float, or reduce the value first"
+                hint = f"{wider}; where wrapping is meant, as in a hash, use u{type.bits}"
+                self.found[key] = Finding("overflow", message, span, hint)
+
+        return test

@@ -1,0 +1,97 @@
+"""What a check gives back. Saved notebooks compare the text of these, so it must not drift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kaio_nb.checker.trace import Trace
+from kaio_nb.source import Span
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One bug. `other` is the second place involved, such as the earlier access of a race."""
+
+    kind: str
+    message: str
+    span: Span
+    hint: str = ""
+    other: Span | None = None
+
+    @property
+    def line(self) -> int:
+        return self.span.line
+
+    @property
+    def other_line(self) -> int | None:
+        return self.other.line if self.other else None
+
+    def __str__(self) -> str:
+        places = [self.span]
+        if self.other and (self.other.source, self.other.line) != (self.span.source, self.line):
+            places = sorted([self.span, self.other], key=lambda span: span.line)
+        lines = [f"{self.kind}: {self.message}", *(span.excerpt() for span in places if span.line)]
+        return "\n".join([*lines, f"  hint: {self.hint}"] if self.hint else lines)
+
+    def __repr__(self) -> str:
+        return f"Finding(kind={self.kind!r}, line={self.line}, message={self.message!r})"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What the checked threads did at one line, or with `line` 0 in the whole kernel.
+
+    An atomic counts as a read and a write. A request is one access by one warp, and a bank conflict
+    is one extra pass over shared memory. A branch is one test by one warp.
+    """
+
+    line: int = 0
+    text: str = ""
+    global_reads: int = 0
+    global_writes: int = 0
+    shared_reads: int = 0
+    shared_writes: int = 0
+    most_global_reads: int = 0  # these four are the most by any one thread
+    most_global_writes: int = 0
+    most_shared_reads: int = 0
+    most_shared_writes: int = 0
+    global_requests: int = 0
+    sectors: int = 0
+    shared_requests: int = 0
+    bank_conflicts: int = 0
+    branches: int = 0
+    divergent_branches: int = 0
+
+    @property
+    def sectors_per_request(self) -> float:
+        return self.sectors / self.global_requests if self.global_requests else 0.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Report:
+    """`summary` says how much was checked, and `complete` that it was all of the launch.
+
+    `unstable` names the written arrays whose contents can differ between runs or devices: they
+    depend on a race, on unset memory, or on the order in which atomics were served.
+    """
+
+    findings: list[Finding]
+    summary: str
+    complete: bool
+    blocks_checked: int
+    unstable: frozenset[str]
+    counts: tuple[Counts, ...]
+    totals: Counts
+    _trace: Callable[[], Trace] = field(repr=False)
+
+    @cached_property
+    def trace(self) -> Trace:
+        """The data behind the pictures. Its shape may change between releases."""
+        return self._trace()
+
+    def __repr__(self) -> str:
+        count = len(self.findings)
+        found = f"{count or 'No'} problem{'' if count == 1 else 's'} found. {self.summary}"
+        return "\n\n".join([found, *map(str, self.findings)])

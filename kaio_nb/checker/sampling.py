@@ -1,0 +1,178 @@
+"""Chooses the blocks to check, runs them under the detectors, and writes the report.
+
+Blocks may run in any order, so a run of only some of them is the start of a real run: whatever it
+finds is a real bug.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Launch, Record
+from kaio_nb.backends.sim.batch import Batch
+from kaio_nb.backends.sim.machine import Machine
+from kaio_nb.backends.sim.steps import Code
+from kaio_nb.backends.sim.values import Value
+from kaio_nb.backends.sim.waiting import storage
+from kaio_nb.checker.budget import Budget, OutOfSteps
+from kaio_nb.checker.counts import Tally
+from kaio_nb.checker.detector import Everyone, Subject
+from kaio_nb.checker.divergence import Divergence
+from kaio_nb.checker.faults import Faults, Overflows
+from kaio_nb.checker.footprints import Footprints
+from kaio_nb.checker.frames import Frames
+from kaio_nb.checker.overlay import Overlay
+from kaio_nb.checker.race_findings import race_findings
+from kaio_nb.checker.races import Races
+from kaio_nb.checker.report import Finding, Report
+from kaio_nb.checker.trace import Trace
+from kaio_nb.checker.unset import Unset
+from kaio_nb.errors import Dim3
+
+DEFAULT_BUDGET = 3_000_000
+_NEVER_SAMPLED = 2048  # threads
+
+
+def check(function: ir.Function, launch: Launch, budget: int | None = DEFAULT_BUDGET) -> Report:
+    """Simulate a launch without changing its arrays. With no `budget`, all of it is checked."""
+    subject = Subject(function, launch)
+    blocks, sample = math.prod(launch.grid), _sample(launch.grid)
+    small = blocks == len(sample) or blocks * math.prod(launch.block) <= _NEVER_SAMPLED
+    with np.errstate(all="ignore"):
+        if budget is None or small:
+            return _Run(subject, budget, None).report()
+        run = _Run(subject, budget, sample)
+        batches = -(-blocks // run.batch_size)
+        spent = run.budget.steps + run.budget.fixed
+        needed = run.budget.steps * blocks // len(sample) + run.budget.fixed * batches
+        if not run.out_of_steps and spent + needed <= budget:
+            whole = _Run(subject, budget, None)
+            if not whole.out_of_steps:
+                run = whole
+        return run.report()
+
+
+def _sample(grid: Dim3) -> Value:
+    """The first block, its neighbour along each axis, and the last."""
+    x, y, z = grid
+    return np.unique([0, int(x > 1), x * (y > 1), x * y * (z > 1), x * y * z - 1])
+
+
+class _Checking(Machine):
+    max_prints = 0
+
+    def report(self, fault: Record) -> bool:
+        """Other threads go on after a fault, since they may show other bugs."""
+        return False
+
+
+class _Run:
+    """One simulation of the `sample` of blocks, or of all."""
+
+    def __init__(self, subject: Subject, limit: int | None, sample: Value | None) -> None:
+        self.subject = subject
+        self.budget = Budget(subject.function, limit)
+        self.races, self.unset = Races(subject), Unset(subject)
+        self.divergence, self.faults = Divergence(subject), Faults(subject)
+        self.overflows, self.tally = Overflows(subject), Tally(subject)
+        self.footprints, self.frames = Footprints(subject, self.tally), Frames(subject, self.unset)
+        observer = Everyone(
+            *(self.races, self.unset, self.divergence, self.faults, self.overflows),
+            *(self.tally, self.footprints, self.frames, self.budget),
+        )
+        overlay = Overlay(subject.function)
+        machine = _Checking(Code(subject.function, observer), subject.launch, overlay.attach)
+        self.batch_size = size = machine.blocks_per_batch()
+        self.total = math.prod(subject.launch.grid)
+        self.sampled = sample is not None
+        self.checked: list[Value] = []
+        self.out_of_steps = self.halted = False
+        self.stuck = ""
+        batches: Iterable[Value] = machine.batches(size)
+        if sample is not None:
+            batches = np.split(sample, range(size, len(sample), size))
+        for blocks in batches:
+            self._run(Batch(machine, blocks), observer)
+            if self.out_of_steps:
+                break
+        self.races.finish()
+
+    def _run(self, batch: Batch, observer: Everyone) -> None:
+        self.checked.append(batch.blocks)
+        observer.begin(batch)
+        try:
+            if not batch.run(patient=True):
+                self.stuck = self.stuck or self._why_stuck(batch)
+        except OutOfSteps:
+            self.out_of_steps = True
+        self.halted |= bool(batch.halted.any())
+        observer.end(batch)
+
+    def _why_stuck(self, batch: Batch) -> str:
+        assert batch.stalled
+        wait, lane = batch.stalled
+        thread, line = self.subject.thread(batch, lane), wait.loop.span.line
+        if not wait.polls or (len(batch.blocks) == self.total and not batch.halted.any()):
+            return f"The launch never ends: {thread} cannot leave the loop at line {line}."
+        return f"Threads that wait for others at line {line} were not followed further."
+
+    def _findings(self) -> list[Finding]:
+        races = list(self.races.found.values())
+        early = {race.first for race in races}  # a read that ran ahead of its write
+        unset: dict[Hashable, Finding] = {}
+        for site, finding in self.unset.found.items():
+            if site not in early:
+                unset.setdefault(storage(site.access.buffer), finding)
+        findings = [
+            *self.faults.findings(),
+            *self.divergence.found.values(),
+            *race_findings(races, self.subject, self.races.idioms),
+            *{(f.span.source, f.line): f for f in reversed(unset.values())}.values(),
+            *self.overflows.found.values(),
+        ]
+        return sorted(findings, key=lambda finding: finding.line)
+
+    def _unstable(self) -> frozenset[str]:
+        seeds: list[Hashable] = [storage(r.first.access.buffer) for r in self.races.found.values()]
+        seeds += [site if isinstance(site, ir.Atomic) else site.dest for site in self.unset.found]
+        if self.divergence.found:
+            seeds += map(storage, ir.written_buffers(self.subject.function.body))
+        return self.subject.flow.unstable(seeds)
+
+    def _summary(self, count: int) -> str:
+        start = "the start of " if self.out_of_steps else ""
+        if count < self.total:
+            which = ": the first, its neighbours and the last" if self.sampled else ""
+            summary = f"Checked {start}{count:,} of {self.total:,} blocks{which}."
+        else:
+            summary = f"Checked {start}{'the' if start or self.stuck else 'the whole'} launch."
+        return f"{summary} {self.stuck}".strip()
+
+    def report(self) -> Report:
+        blocks, launch = np.concatenate(self.checked), self.subject.launch
+        followed = not (self.out_of_steps or self.stuck)
+        finished = followed and not self.halted
+        footprints, warps = self.footprints, self.tally.warps()
+        frames, barriers = tuple(self.frames.frames), self.frames.barriers
+
+        def trace() -> Trace:
+            idle = np.concatenate(footprints.idle)
+            return Trace(
+                *(launch.grid, launch.block, blocks, finished, idle, footprints.idlest),
+                *(footprints.arrays(), warps, frames, barriers),
+            )
+
+        return Report(
+            self._findings(),
+            self._summary(len(blocks)),
+            followed and len(blocks) == self.total,
+            len(blocks),
+            self._unstable(),
+            self.tally.lines(),
+            self.tally.totals(),
+            trace,
+        )

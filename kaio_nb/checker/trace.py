@@ -1,0 +1,96 @@
+"""What the threads of a checked launch did, as plain data for pictures.
+
+Arrays of more than two axes are seen as rows of their last axis, and 1-D arrays as one row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kaio_nb.backends.sim.values import Value
+from kaio_nb.errors import Dim3
+
+
+@dataclass(frozen=True)
+class Touches:
+    """Distinct pairs: `who[n]` touched the element whose flat index is `elements[n]`."""
+
+    who: Value
+    elements: Value
+
+
+@dataclass(frozen=True)
+class ArrayUse:
+    """`reads` and `writes` are by the threads of the first block.
+
+    `by_block` has the writes of every checked block, or the reads if the array is only read. It is
+    None for shared memory, and where there were too many to keep.
+    """
+
+    name: str
+    space: str
+    shape: tuple[int, ...]
+    written: bool
+    reads: Touches
+    writes: Touches
+    cut_short: bool  # the first block made more accesses than were kept
+    by_block: Touches | None
+
+
+@dataclass(frozen=True)
+class WarpAccess:
+    """The costliest request at one place. `addresses` count bytes from the array's start.
+
+    `cost` is in sectors for global memory, and in bank conflicts for shared memory.
+    """
+
+    line: int
+    text: str
+    space: str
+    verb: str
+    size: int
+    block: int
+    warp: int
+    lanes: tuple[int, ...]
+    addresses: tuple[int, ...]
+    cost: int
+
+
+@dataclass(frozen=True)
+class Values:
+    """A shared array, or a variable with an element for each thread. `known` is false if unset."""
+
+    name: str
+    values: Value
+    known: Value
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The first block at a barrier, or with `line` 0 where it stopped."""
+
+    line: int
+    text: str
+    arrived: int
+    shared: tuple[Values, ...]
+    variables: tuple[Values, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`idle[n]` counts the threads of block `blocks[n]` that accessed no global or shared memory.
+
+    `idlest` marks those threads in the block that has most. Unless `finished`, some checked threads
+    were not followed to their end. `barriers` counts those the first block passed, kept or not.
+    """
+
+    grid: Dim3
+    block: Dim3
+    blocks: Value
+    finished: bool
+    idle: Value
+    idlest: Value
+    arrays: tuple[ArrayUse, ...]
+    warps: tuple[WarpAccess, ...]
+    frames: tuple[Frame, ...]
+    barriers: int
