@@ -148,10 +148,10 @@ class Cell:
             for kernel in kernels.values():
                 kernel.constants.update(self._given)
         if not kernels:
-            names = ", ".join(self._module.helpers) or "no kernel"
+            names = ", ".join(self._module.helpers) or "No kernel"
             about = "A kernel is a function that returns nothing and that no other calls."
             notes = [*self._module.notes, *([] if self._module.helpers else [about])]
-            status = "defined for later cells" if self._module.helpers else "in this cell"
+            status = "defined for later cells" if self._module.helpers else "nothing to launch"
             self._show(Run(names, notes=notes, status=status), {"kernel": None})
             return
         if not options.entry and len(kernels) > 1:

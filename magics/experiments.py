@@ -130,7 +130,7 @@ class Experiments:
         for info in map(backends.describe, backends.REGISTRY):
             if not info.available:
                 continue
-            seconds, outcome = None, "Not run: this launch is too large to simulate."
+            seconds, outcome = None, "Not run: simulating this launch may take minutes."
             if info.name != "sim" or self._cell.is_small or settings.backend == "sim":
                 try:
                     seconds, outcome = self._time(replace(settings, backend=info.name), originals)

@@ -97,7 +97,7 @@ class KernelMagics(Magics):
         self._running = info
 
     @magic_arguments(name="%kernel")
-    @kwds(usage="%%%%kernel [parameter=expression ...] [options]")
+    @kwds(usage="%%kernel [parameter=expression ...] [options]")
     @argument("--grid", metavar="G", help="Blocks: 4, or 4,4, or (n + 255) // 256. Else inferred.")
     @argument("--block", metavar="B", help="Threads in a block. Else 256, (16, 16) or (8, 8, 4).")
     @argument("--backend", metavar="NAME", help="auto, or one that %%kernel_info lists.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -25,6 +27,9 @@ from .record import Record
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
+
+# The simulator joins a comparison if checking the whole launch would take less than this.
+_SIMULATION_SECONDS = 30
 
 
 class Undo:
@@ -95,7 +100,9 @@ def launch(
             "The arrays are larger than `KernelMagics.snapshot_bytes`, so no copy was kept: the "
             "cell cannot be undone, and a re-run starts from the last run's output."
         )
+    start = time.perf_counter()
     call, report, notes = checked_call(call, options)
+    check_seconds = time.perf_counter() - start
     result = call.run()
     warnings += [f"{note[:1].upper()}{note[1:]}." for note in result.notes]
 
@@ -125,7 +132,8 @@ def launch(
         warnings,
         notes,
     )
-    is_small = report is not None and report.complete
+    checked_blocks = report.blocks_checked if report else 0
+    is_small = check_seconds * math.prod(call.grid) < _SIMULATION_SECONDS * checked_blocks
     launched = Launched(call, options, snapshot, constants, fingerprints, result.seconds, is_small)
     return run, record, launched
 

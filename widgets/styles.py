@@ -11,7 +11,7 @@ from importlib.resources import files
 def style_tag(name: str) -> str:
     text = files(__package__).joinpath(f"{name}.css").read_text("utf-8")
     text = re.sub(r"\s+", " ", re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL))
-    text = re.sub(r" ?([{};,>]) ?|(:) ", lambda match: match[1] or match[2], text)
+    text = re.sub(r" ?([{};>]) ?|(:) ", lambda match: match[1] or match[2], text)
     return f"<style>{text.replace(';}', '}').strip()}</style>"
 
 

@@ -48,7 +48,7 @@ def test_help_names_every_option(nb):
     options = """grid block backend lang entry shared-bytes show arch no-launch unchecked check
         no-check no-widgets no-compare quiet"""
     assert [option for option in options.split() if f"--{option}" not in text] == []
-    assert "%%kernel [parameter=expression ...]" in text
+    assert " %%kernel [parameter=expression ...]" in text
 
 
 def test_names_of_the_language_explain_themselves_without_entering_the_notebook(nb):
