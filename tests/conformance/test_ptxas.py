@@ -19,7 +19,9 @@ def ptxas():
 def test_ptxas_accepts(name, ptxas, tmp_path):
     case = CASES[name]
     path = tmp_path / "kernel.ptx"
-    path.write_text(kaio_nb.compile(case.source).emit("ptx", *case.arguments().values()), "ascii")
+    text = kaio_nb.compile(case.source).emit("ptx", *case.arguments().values())
+    assert ".f64" not in text or "f64" in case.requirements(), "a hidden f64 is slow on most GPUs"
+    path.write_text(text, "ascii")
     for arch in ("sm_75", "sm_90"):
         # Optimising finds no more errors, and takes most of the time.
         command = [ptxas, f"-arch={arch}", "-O0", "--warning-as-error", "-o", tmp_path / arch, path]

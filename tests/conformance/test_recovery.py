@@ -11,19 +11,16 @@ from tests.conformance.cases import CASES
 
 ENDLESS = {
     "polling": """
-def kernel(flag, out):
     while flag[0] == 0:
         out[0] += 1
 """,
     "counting": """
-def kernel(flag, out):
     x = out[0]
     for j in range(2**62 + len(flag)):
         x = x * x + 1
     out[0] = x
 """,
     "nested-short-loops": """
-def kernel(flag, out):
     x = out[0]
     for a in range(1000):
         for b in range(1000):
@@ -33,13 +30,11 @@ def kernel(flag, out):
     out[0] = x
 """,
     "with-barriers": """
-def kernel(flag, out):
     while block_reduce_sum(flag[0]) == 0:
         sync_threads()
     out[0] = 1
 """,
     "deadlock": """
-def kernel(flag, out):
     if thread_idx.x % 2:
         while atomic_cas(flag, 0, 1, 2) != 1:
             pass
@@ -58,8 +53,11 @@ def check_that_it_still_works(backend):
 @pytest.mark.timeout(30, method="thread")
 @pytest.mark.parametrize("name", ENDLESS)
 def test_an_interrupt_stops_an_endless_kernel(name, backend):
-    kernel = kaio_nb.compile(ENDLESS[name])
-    flag, out = np.zeros(1, np.int32), np.zeros(1, np.int32)
+    kernel = kaio_nb.compile("def kernel(flag, out):\n    if flag[1]: return" + ENDLESS[name])
+    flag, out = np.array([0, 1], np.int32), np.zeros(1, np.int32)
+    # A launch that ends at once, so that the interrupt does not land in the compiler.
+    kernel.launch(flag, out, grid=3, block=64, backend=backend)
+    flag[1] = 0
     timer = threading.Timer(0.4, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:

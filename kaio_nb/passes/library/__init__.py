@@ -12,6 +12,7 @@ from types import FunctionType
 
 from kaio_nb import ir
 from kaio_nb.frontends.python import fragment
+from kaio_nb.passes.library.indices import narrow_indices
 from kaio_nb.passes.library.instance import instantiate
 
 _FLOAT_MODULES = (
@@ -36,7 +37,7 @@ def definition(name: str, type: ir.Scalar, warp_size: int = 32) -> ir.Fragment:
     operation = ir.OPERATIONS[name]
     function = instantiate(_find(operation, type), type, warp_size)
     types = tuple(ir.SCALARS.get(operand, type) for operand in operation.operands)
-    return fragment(function, types, warp_size)
+    return narrow_indices(fragment(function, types, warp_size))
 
 
 def _find(operation: ir.Operation, type: ir.Scalar) -> FunctionType:

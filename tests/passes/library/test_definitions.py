@@ -6,7 +6,7 @@ import pytest
 import kaio_nb
 from kaio_nb import ir, passes
 from kaio_nb.passes.library import definition
-from kaio_nb.passes.target import Target
+from kaio_nb.passes.target import Envelope, Target
 from kaio_nb.source import NOWHERE
 from tests.conformance.case import differences
 from tests.conformance.cases.arithmetic import each
@@ -27,21 +27,18 @@ def test_definition_expands_to_core_operations_no_wider_than_its_type(key):
     operation, type = DEFINED[key]
     fragment = definition(operation.name, type, 32)
     assert fragment.result.type is operation.result_type([p.type for p in fragment.params])
-    params = tuple(ir.ScalarParam(f"p{n}", temp) for n, temp in enumerate(fragment.params))
-    body = (*fragment.body, ir.Print((ir.Field(fragment.result),), NOWHERE))
-    function = ir.Function("kernel", params, body, NOWHERE.source, block=(40, 2, 1))
-    ir.verify(function)
-    expanded = list(ir.walk(passes.expand(function, Target("core")).body))
-    assert all(ir.OPERATIONS[s.name].core for s in expanded if isinstance(s, (ir.Op, ir.Together)))
-    assert not any(isinstance(s, ir.Check) for s in expanded)
-    if type.size < 8:
-        target = Target("core")
-        optimised = passes.optimise(function, target, True)
-        anything = passes.target.Envelope(((1, 1),) * 3, (0, 0), {})
-        final = passes.specialise(optimised, passes.prove(optimised, anything), target)
-        assert not [
-            s for s in ir.walk(final.body) if (temp := ir.defined(s)) and temp.type.size == 8
-        ]
+    assert not any(isinstance(s, ir.Check) for s in ir.walk(fragment.body))
+
+    builder, target = ir.Builder(), Target("core")
+    args = [ir.Temp(param.type) for param in fragment.params]
+    builder.emit(ir.Print((ir.Field(builder.op(operation.name, *args)),), NOWHERE))
+    params = tuple(ir.ScalarParam(f"p{n}", arg) for n, arg in enumerate(args))
+    function = ir.Function("kernel", params, builder.body(), NOWHERE.source, block=(40, 2, 1))
+    optimised = passes.optimise(function, target, True)
+    proof = passes.prove(optimised, Envelope(((1, 1),) * 3, (0, 0), {}))
+    final = list(ir.walk(passes.specialise(optimised, proof, target).body))
+    assert all(ir.OPERATIONS[s.name].core for s in final if isinstance(s, (ir.Op, ir.Together)))
+    assert max(temp.type.size for s in final if (temp := ir.defined(s))) <= max(type.size, 4)
 
 
 @pytest.mark.parametrize("type", ["i32", "u32", "i64", "u64"])

@@ -37,10 +37,15 @@ def last_lane(lanes):
     return WARP - 1 - i32(leading_zeros(lanes))
 
 
+def steps_to_span(live):
+    """Loops with this bound are not unrolled, which keeps the rare path short."""
+    return 32 - leading_zeros(last_lane(live))
+
+
 def sibling_lanes(live, distance):
     """The live lanes in the other half of this lane's aligned group of `2 * distance`."""
     first = (i32(lane_id) ^ distance) & -distance
-    return live & (Mask((1 << distance) - 1) << Mask(first))
+    return live & (((Mask(1) << Mask(distance)) - 1) << Mask(first))
 
 
 def warp_reduce(value, combine):
@@ -50,7 +55,8 @@ def warp_reduce(value, combine):
         for distance in DISTANCES:
             value = combine(value, shfl_xor(value, i32(distance)))
     else:
-        for distance in DISTANCES:
+        for step in range(i32(0), steps_to_span(live)):
+            distance = 1 << step
             others = sibling_lanes(live, distance)
             value = select(others != 0, combine(value, shfl_idx(value, last_lane(others))), value)
     return value
@@ -76,7 +82,8 @@ def warp_scan_sum(value):
             value = select(i32(lane_id) >= distance, below + value, value)
     else:
         # The upper half of each group adds the total of the lower, which its last live lane has.
-        for distance in DISTANCES:
+        for step in range(i32(0), steps_to_span(live)):
+            distance = 1 << step
             others = sibling_lanes(live, distance)
             below = shfl_idx(value, last_lane(others))
             value = select((others != 0) & ((i32(lane_id) & distance) != 0), below + value, value)
