@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from kaio_nb import ir
 from kaio_nb.codegen.status import Site
 from kaio_nb.errors import Dim3
+from kaio_nb.frontends.protocol import Unread
 from kaio_nb.passes.target import Target
 
 Bytes = NDArray[np.uint8]
@@ -119,6 +120,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, function: ir.Function) -> Program:
         """Compile a kernel whose `block` is set."""
+
+    def load_unread(self, function: ir.Function, unread: Unread) -> Program:
+        """Load PTX that has no IR, for an unchecked launch. `function` has only the parameters."""
+        raise unread.error
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:

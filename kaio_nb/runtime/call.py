@@ -15,7 +15,7 @@ from kaio_nb.backends import messages
 from kaio_nb.backends.protocol import Backend, Launch, Outcome
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import Dim3, LaunchError
-from kaio_nb.frontends.protocol import ArrayType, ConstValue
+from kaio_nb.frontends.protocol import ArgumentType, ArrayType, ConstValue, TupleType
 from kaio_nb.runtime import devices, inference, shape
 from kaio_nb.runtime.arguments import convert
 from kaio_nb.runtime.arrays import Array
@@ -76,17 +76,7 @@ class Call:
     @property
     def signature(self) -> str:
         """Such as `saxpy(x: f32[:], y: f32[:], a: f32)`, and the same on every backend."""
-        parts = []
-        for name, type in self.binding.types.items():
-            if isinstance(type, ConstValue):
-                text = "const"
-            elif isinstance(type, ArrayType):
-                text = f"{type.dtype}[{', '.join(':' * type.ndim) or '()'}]"
-            else:
-                text = (
-                    ("float" if type.dtype.is_float else "int") if type.plain else type.dtype.name
-                )
-            parts.append(f"{name}: {text}")
+        parts = [f"{name}: {_spelling(type)}" for name, type in self.binding.types.items()]
         return f"{self.kernel.name}({', '.join(parts)})"
 
     def _facts(self, binding: Binding) -> Facts:
@@ -133,6 +123,8 @@ class Call:
 
     def listing(self, target: str = "ptx", arch: str | None = None) -> Listing:
         """The code for this very launch: the checks that its sizes prove needless are gone."""
+        if listing := self.binding.compiled.unread_listing(target):
+            return listing
         passes_target, write = codegen.writer(target)
         binding = Binding(self.kernel, self.converted, backends.get("sim"), passes_target.warp_size)
         facts = self._facts(binding)
@@ -151,6 +143,20 @@ class Call:
         return checker.check(
             function, Launch(self.grid, self.block, self.shared_bytes, values), budget
         )
+
+
+def _spelling(type: ArgumentType) -> str:
+    if isinstance(type, ConstValue):
+        return "const"
+    if isinstance(type, ArrayType):
+        element = f"complex{2 * type.dtype.bits}" if type.complex else type.dtype.name
+        return f"{element}[{', '.join(':' * (type.ndim - type.complex)) or '()'}]"
+    if isinstance(type, TupleType):
+        if type.complex:
+            part = type.items[0]
+            return "complex" if part.plain else f"complex{2 * part.dtype.bits}"
+        return f"({', '.join(map(_spelling, type.items))})"
+    return ("float" if type.dtype.is_float else "int") if type.plain else type.dtype.name
 
 
 def report(outcome: Outcome, out: Callable[[str], object] | None = None) -> str:
@@ -176,10 +182,15 @@ def plan(
     arguments = kernel._match((), arguments)
     converted = {p.name: convert(p, arguments[p.name]) for p in kernel.parameters}
     chosen, binding = _choose(kernel, converted, backend)
+    if checked:
+        binding.compiled.require_ir()
     binding.placement.check_writes(binding.compiled.written)
 
     function, span = binding.compiled.function, kernel.definition.span
     given_block = kernel.definition.block if block is None else block
+    if binding.compiled.lowered.unread and (grid is None or given_block is None):
+        message = f"{kernel.name} needs a grid and a block: its code cannot be read"
+        raise inference.ShapeNeeded(message, span, "grid" if grid is None else "block")
     threads = (
         inference.default_block(function, span)
         if given_block is None

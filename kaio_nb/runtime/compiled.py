@@ -9,6 +9,7 @@ from functools import cached_property
 
 from kaio_nb import ir, passes
 from kaio_nb.backends.protocol import Backend, Program
+from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.errors import Dim3
 from kaio_nb.frontends.protocol import Lowered
 from kaio_nb.passes.target import Envelope, Interval, Target
@@ -98,16 +99,31 @@ class Compiled:
         """The array parameters that the kernel may write."""
         buffers = ir.written_buffers(self.function.body)
         arrays = (p for p in self.function.params if isinstance(p, ir.ArrayParam))
+        if unread := self.lowered.unread:
+            return tuple(p.name for p in arrays if p.name in unread.writable)
         return tuple(p.name for p in arrays if p.buffer in buffers)
+
+    def require_ir(self) -> None:
+        """Raise the reason why the kernel could not be read, if it could not."""
+        if self.lowered.unread:
+            raise self.lowered.unread.error.with_traceback(None)
+
+    def unread_listing(self, target: str) -> Listing | None:
+        """A kernel that could not be read has only the PTX that it came as."""
+        if self.lowered.unread is None or target != "ptx":
+            return None
+        return Listing("ptx", tuple(map(Line, self.lowered.unread.ptx.lines)))
 
     def expanded(self, target: Target, block: Dim3) -> ir.Function:
         """The unoptimised kernel, which the simulator and the checker run."""
+        self.require_ir()
         if (target, block) not in self._expanded:
             function = passes.expand(replace(self.function, block=block), target)
             self._expanded[target, block] = _verified(function)
         return self._expanded[target, block]
 
     def _optimise(self, target: Target, block: Dim3 | None, checked: bool) -> _Optimised:
+        self.require_ir()
         key = target, block, checked
         if key not in self._optimised:
             function = passes.optimise(replace(self.function, block=block), target, checked)
@@ -133,11 +149,17 @@ class Compiled:
         return _verified(replace(function, grid_limit=function.grid_limit or limit))
 
     def load(self, backend: Backend, block: Dim3, checked: bool, facts: Facts) -> Loaded:
-        if backend.optimises:
+        unread = None if checked else self.lowered.unread
+        if unread:
+            function = self.function
+        elif backend.optimises:
             function = self.for_launch(backend.target, block, checked, facts)
         else:
             function = self.expanded(backend.target, block)
         if (backend, function) not in self._programs:
             with backend.lock:
-                self._programs[backend, function] = Loaded(function, backend.load(function))
+                program = (
+                    backend.load_unread(function, unread) if unread else backend.load(function)
+                )
+                self._programs[backend, function] = Loaded(function, program)
         return self._programs[backend, function]

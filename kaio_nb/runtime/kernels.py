@@ -20,6 +20,7 @@ from kaio_nb.frontends.protocol import (
     Parameter,
     ScalarType,
     Specialisation,
+    TupleType,
 )
 from kaio_nb.frontends.text import clean
 from kaio_nb.runtime import arguments, devices, repeat, shape
@@ -163,6 +164,8 @@ class Kernel:
         compiled = self._compile(
             Specialisation(self._types(examples or {}), passes_target.warp_size)
         )
+        if listing := compiled.unread_listing(target):
+            return listing
         block = self.definition.block if block is None else shape.dims(block, "block")
         return write(compiled.for_any_launch(passes_target, block, checked), arch)
 
@@ -182,9 +185,12 @@ class Kernel:
         if kind in ("int", "float"):
             return ScalarType(ir.I64 if kind == "int" else ir.F64, plain=True)
         if kind == "scalar" and dtype is not None:
-            return ScalarType(dtype)
+            part = ScalarType(dtype)
+            return TupleType((part, part), complex=True) if parameter.complex else part
         if kind == "array" and dtype is not None and ndim is not None:
-            return ArrayType(dtype, ndim, ndim - 1 if ndim else None, next(groups))
+            ndim += parameter.complex
+            unit = ndim - 1 if ndim else None
+            return ArrayType(dtype, ndim, unit, next(groups), complex=parameter.complex)
         names = ", ".join(p.name for p in self.parameters)
         raise TypesNeeded(
             f"the {'value' if kind == 'const' else 'type'} of {parameter.name} is not known",

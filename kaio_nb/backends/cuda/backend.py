@@ -15,6 +15,7 @@ from kaio_nb.backends.cuda.queue import BATCH, STREAM, Queue
 from kaio_nb.backends.protocol import Backend, Bytes, Launch, Limits, Memory, Outcome, Program
 from kaio_nb.codegen import ptx
 from kaio_nb.errors import BackendUnavailable, KernelFault, LaunchError
+from kaio_nb.frontends.protocol import Unread
 from kaio_nb.source import Source
 
 _DLPACK_CUDA = 2
@@ -70,6 +71,9 @@ class CudaBackend(Backend):
         `function` has no body, and its `layout` is the entry's parameters.
         """
         return CudaProgram(self._queue, text, entry, function)
+
+    def load_unread(self, function: ir.Function, unread: Unread) -> CudaProgram:
+        return CudaProgram(self._queue, unread.ptx, unread.entry, function, unread, f"sm_{self.sm}")
 
     def allocate(self, nbytes: int) -> Memory:
         return self._allocator.allocate(nbytes)

@@ -17,6 +17,7 @@ from kaio_nb.backends.cuda.queue import BATCH, Description, Queue
 from kaio_nb.backends.protocol import Launch, Outcome, Program
 from kaio_nb.codegen import status
 from kaio_nb.errors import CompileError, Dim3, LaunchError
+from kaio_nb.frontends.protocol import Unread
 from kaio_nb.source import Source, Span
 
 # CUlaunchConfig: grid, block and shared bytes, then the default stream and no attributes.
@@ -44,16 +45,27 @@ class CudaProgram(Program):
     """`function` gives the name, the parameters and the sites of the entry in `ptx`.
 
     The launch's ticket and the status buffer always follow the parameters; the driver reads only
-    as many as the entry declares.
+    as many as the entry declares. An `unread` kernel takes no shapes or strides.
     """
 
-    def __init__(self, queue: Queue, ptx: Source, entry: str, function: ir.Function) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        ptx: Source,
+        entry: str,
+        function: ir.Function,
+        unread: Unread | None = None,
+        arch: str = "",
+    ) -> None:
         self._queue, self._module = queue, None
         context = queue.context
         with context:
             queue.drain()  # loading may wait for running kernels
             queue.tidy()
-            self._module = _load(queue, ptx)
+            self._module = _load(queue, ptx, unread.image(arch) if unread else None)
+            for name, data in unread.variables.items() if unread else ():
+                address, _ = context.call(driver.cuModuleGetGlobal, self._module, name.encode())
+                context.call(driver.cuMemcpyHtoD, address, data, len(data))
             self._handle = context.call(driver.cuModuleGetFunction, self._module, entry.encode())
             self._shared_limit = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
         layout, sites = function.layout(), status.sites(function)
@@ -69,7 +81,10 @@ class CudaProgram(Program):
         self._pack = packing.pack_into
         self._packed = (ctypes.c_uint64 * (packing.size // 8))()
         first = ctypes.addressof(self._packed) + struct.calcsize(_CONFIG)
-        places = (ctypes.c_void_p * len(types))(*range(first, first + 8 * len(types), 8))
+        arrays = (p for p in function.params if unread and isinstance(p, ir.ArrayParam))
+        left_out = {value for array in arrays for value in (*array.shape, *array.strides)}
+        passed = [at for at, value in enumerate((*layout, None, None)) if value not in left_out]
+        places = (ctypes.c_void_p * len(passed))(*(first + 8 * at for at in passed))
         self._arguments = self._packed, ctypes.c_void_p(int(self._handle)), places, None
         self._start = context.entry_point("cuLaunchKernelEx", 11060)
 
@@ -177,9 +192,9 @@ def _function_attribute(name: str) -> Any:
     return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
-def _load(queue: Queue, ptx: Source) -> Any:
+def _load(queue: Queue, ptx: Source, image: bytes | None) -> Any:
     """The driver refuses text that is not ASCII, even in a comment."""
-    text, log = ptx.text.encode("ascii", "replace") + b"\0", bytearray(_LOG_BYTES)
+    text, log = (image or ptx.text.encode("ascii", "replace")) + b"\0", bytearray(_LOG_BYTES)
     option = driver.CUjit_option
     options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
     try:
