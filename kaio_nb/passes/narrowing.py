@@ -1,0 +1,203 @@
+"""Applies a proof: drops its checks, computes in 32 bits, and picks the cheaper division."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kaio_nb import ir
+from kaio_nb.passes.folding import COMPARISONS
+from kaio_nb.passes.proof import Proof
+
+# The low 32 bits of these depend only on the low 32 bits of their operands.
+_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not", "shl", "select"})
+# These give the same number in either width, when the operands and the result fit.
+_WIDTHLESS = frozenset({"min", "max", "abs", "shr", "floordiv", "mod", "quot", "rem"})
+
+
+def apply_proof(function: ir.Function, proof: Proof) -> ir.Function:
+    return _Narrowing(proof).function(function)
+
+
+def _is_wide(type: ir.Scalar) -> bool:
+    return type.is_int and type.size == 8
+
+
+class _Narrowing(ir.Builder):
+    """Gives 64-bit values 32-bit twins, and leaves it to later passes to drop what goes unused."""
+
+    def __init__(self, proof: Proof) -> None:
+        super().__init__()
+        self.proof = proof
+        self.small: dict[ir.Temp, ir.Operand] = {}  # the twin replaces the value
+        self.low: dict[ir.Temp, ir.Operand] = {}  # the twin has only its low bits
+        self.slots: dict[ir.Slot, ir.Slot] = {}
+
+    def function(self, function: ir.Function) -> ir.Function:
+        params: list[ir.Param] = []
+        for param in function.params:
+            if isinstance(param, ir.ScalarParam):
+                params.append(ir.ScalarParam(param.name, self.define(param.value)))
+            else:
+                shape = tuple(map(self.define, param.shape))
+                strides = [self.define(s) if isinstance(s, ir.Temp) else s for s in param.strides]
+                params.append(ir.ArrayParam(param.name, param.buffer, shape, tuple(strides)))
+        return replace(function, params=tuple(params), body=self.rewrite(function.body))
+
+    def define(self, temp: ir.Temp) -> ir.Temp:
+        if temp not in self.proof.narrow:
+            return temp
+        self.small[temp] = twin = ir.Temp(ir.I32, temp.name)
+        return twin
+
+    def fits(self, operand: ir.Operand) -> bool:
+        if isinstance(operand, ir.Const):
+            return _is_wide(operand.type) and ir.I32.min <= operand.value <= ir.I32.max
+        return operand in self.small
+
+    def full(self, operand: ir.Operand) -> ir.Operand:
+        """The value in its original type."""
+        if isinstance(operand, ir.Const) or operand not in self.small:
+            return operand
+        return self.cast(self.small[operand], operand.type)
+
+    def half(self, operand: ir.Operand) -> ir.Operand:
+        """The low 32 bits of a 64-bit integer. Other types stay as they are."""
+        if not _is_wide(operand.type):
+            return operand
+        if isinstance(operand, ir.Const):
+            return ir.const(ir.I32, operand.value)
+        return self.small.get(operand) or self.low.get(operand) or self.cast(operand, ir.I32)
+
+    def either(self, operand: ir.Operand) -> ir.Operand:
+        """The value, in 32 bits if it fits."""
+        return self.half(operand) if self.fits(operand) else operand
+
+    def rewrite(self, body: ir.Body) -> ir.Body:
+        with self.nested() as out:
+            for s in body:
+                self.span = s.span
+                self.statement(s)
+        return tuple(out)
+
+    def statement(self, s: ir.Statement) -> None:
+        match s:
+            case ir.Op():
+                self.operation(s)
+            case ir.Read() if s.slot in self.proof.narrow:
+                self.small[s.dest] = twin = ir.Temp(ir.I32, s.dest.name)
+                self.emit(ir.Read(twin, self.slot(s.slot), s.span))
+            case ir.Read():
+                self.emit(s)
+                self.shrink(s.dest)
+            case ir.Write() if s.slot in self.proof.narrow:
+                self.write(self.slot(s.slot), self.half(s.value))
+            case ir.Load():
+                self.emit(ir.Load(s.dest, self.access(s), s.span, s.volatile))
+            case ir.Store():
+                self.store(self.access(s), self.full(s.value), s.volatile)
+            case ir.Atomic():
+                self.emit(replace(s, access=self.access(s), args=tuple(map(self.full, s.args))))
+            case ir.Together() if s.dest in self.proof.narrow:
+                self.emit(replace(s, args=tuple(map(self.half, s.args)), dest=self.define(s.dest)))
+            case ir.Check() | ir.Print():
+                if s not in self.proof.safe:
+                    self.emit(replace(s, text=tuple(map(self.field, s.text))))
+            case ir.For():
+                self.count(s)
+            case _:
+                self.emit(ir.map_bodies(ir.map_operands(s, self.full), self.rewrite))
+
+    def slot(self, slot: ir.Slot) -> ir.Slot:
+        if slot not in self.slots:
+            self.slots[slot] = ir.Slot(ir.I32, slot.name)
+        return self.slots[slot]
+
+    def shrink(self, temp: ir.Temp) -> None:
+        """Give a twin to a value that had to be computed in 64 bits, if it fits."""
+        if temp in self.proof.narrow:
+            self.emit(ir.Op(self.define(temp), "cast", (temp,), self.span))
+
+    def field(self, part: str | ir.Field) -> str | ir.Field:
+        if isinstance(part, str):
+            return part
+        # What printf shows of a negative number can depend on its width.
+        value = self.full(part.value) if part.spec.startswith("%") else self.either(part.value)
+        return ir.Field(value, part.spec)
+
+    def access(self, s: ir.Load | ir.Store | ir.Atomic) -> ir.Access:
+        old, axes = s.access, []
+        for position, axis in enumerate(old.axes):
+            safe = (s, position) in self.proof.safe
+            checked = axis.checked and not safe
+            small = self.fits(axis.extent) and (safe or self.fits(axis.index))
+            convert = self.half if small else self.full
+            index, extent, stride = convert(axis.index), convert(axis.extent), axis.stride
+            axes.append(ir.Axis(index, extent, self.either(stride), checked, axis.text))
+        offset = self.either(old.offset)
+        return ir.Access(old.buffer, old.type, old.unit, offset, tuple(axes), old.name)
+
+    def operation(self, s: ir.Op) -> None:
+        dest, name, args = s.dest, s.name, s.args
+        if s in self.proof.natural:
+            name = _natural_division(s)
+        if not _is_wide(dest.type) and not (args and _is_wide(args[-1].type)):
+            self.emit(s if name == s.name else ir.Op(dest, name, args, s.span))
+            return
+        if name == "cast":
+            self.conversion(s)
+            return
+        small = dest in self.proof.narrow
+        all_fit = all(map(self.fits, args))
+        modular = name in _MODULAR and (name != "shl" or self.fits(args[1]))
+        if (name in COMPARISONS and all_fit) or (
+            small and (modular or (name in _WIDTHLESS and all_fit))
+        ):
+            self.emit(ir.Op(self.define(dest), name, tuple(map(self.half, args)), s.span))
+            return
+        self.emit(ir.Op(dest, name, tuple(map(self.full, args)), s.span))
+        self.shrink(dest)
+        if modular and all(self.has_low(arg) for arg in args if _is_wide(arg.type)):
+            self.low[dest] = twin = ir.Temp(ir.I32, dest.name)
+            self.emit(ir.Op(twin, name, tuple(map(self.half, args)), s.span))
+
+    def has_low(self, operand: ir.Operand) -> bool:
+        return isinstance(operand, ir.Const) or operand in self.small or operand in self.low
+
+    def conversion(self, s: ir.Op) -> None:
+        dest, (source,) = s.dest, s.args
+        if dest in self.proof.narrow or (dest.type.is_int and dest.type.size <= 4):
+            self.emit(ir.Op(self.define(dest), "cast", (self.half(source),), s.span))
+            return
+        self.emit(ir.Op(dest, "cast", (self.either(source),), s.span))
+        at_hand = self.has_low(source) or not _is_wide(source.type)
+        if _is_wide(dest.type) and source.type.is_int and at_hand:
+            self.low[dest] = self.cast(self.half(source), ir.I32)
+
+    def count(self, s: ir.For) -> None:
+        proof = self.proof
+        convert = self.half if s.index in proof.narrow else self.full
+        start, stop, step = map(convert, (s.start, s.stop, s.step))
+        index = self.define(s.index)
+        direction = s.direction or (s in proof.rising) - (s in proof.falling)
+        body = self.rewrite(s.body)
+        self.span = s.span
+        if not direction:
+            # Inverting every bit reverses order, so a falling loop becomes a rising one.
+            flip = self.op("shr", step, index.type.bits - 1)
+            start, stop = self.op("xor", start, flip), self.op("xor", stop, flip)
+            step, flipped = self.op("abs", step), ir.Temp(index.type)
+            body = (ir.Op(index, "xor", (flipped, flip), s.span), *body)
+            index, direction = flipped, 1
+        brief = s.brief or s in proof.brief
+        self.emit(
+            ir.For(s.label, index, start, stop, step, body, s.span, direction, s.unroll, brief)
+        )
+
+
+def _natural_division(s: ir.Op) -> str:
+    """With no negative operand both roundings agree. Flooring by a power of two is a shift."""
+    divisor = s.args[1]
+    floors = isinstance(divisor, ir.Const) and divisor.bits.bit_count() == 1
+    if s.name in ("floordiv", "quot"):
+        return "floordiv" if floors else "quot"
+    return "mod" if floors else "rem"

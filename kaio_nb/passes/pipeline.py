@@ -1,0 +1,52 @@
+"""The order in which passes run."""
+
+from __future__ import annotations
+
+from kaio_nb import ir
+from kaio_nb.passes.dead_code import remove_dead_code
+from kaio_nb.passes.expansion import inline_library
+from kaio_nb.passes.local_arrays import split_local_arrays
+from kaio_nb.passes.narrowing import apply_proof
+from kaio_nb.passes.proof import Proof, find_proof
+from kaio_nb.passes.simplification import simplify, unroll
+from kaio_nb.passes.stages import run
+from kaio_nb.passes.target import Envelope, Target
+from kaio_nb.passes.unrolling import Unrolling
+from kaio_nb.passes.whole_warps import fold_whole_warps
+
+
+def expand(function: ir.Function, target: Target) -> ir.Function:
+    """Replace each operation that the target lacks with its definition, and change nothing else."""
+    return run(inline_library, function, target)
+
+
+def optimise(function: ir.Function, target: Target, checked: bool) -> ir.Function:
+    """Do all that does not depend on the launch. Set `function.block` first, if it is known."""
+    function = _unrolled(run(simplify, function, checked), target)
+    if (split := run(split_local_arrays, function)) is not function:
+        function = run(simplify, split)
+    return run(remove_dead_code, function)
+
+
+def prove(optimised: ir.Function, envelope: Envelope) -> Proof:
+    """What holds for every launch within the envelope."""
+    return run(find_proof, optimised, envelope)
+
+
+def specialise(optimised: ir.Function, proof: Proof, target: Target) -> ir.Function:
+    """The function that a code generator gets, for the launches that have this proof.
+
+    Parameters may become i32. Only core and native operations are left, and every `For` has a
+    direction.
+    """
+    function = run(simplify, run(apply_proof, optimised, proof))
+    if (expanded := expand(function, target)) is not function:
+        function = _unrolled(run(simplify, expanded), target)
+    if (folded := run(fold_whole_warps, function)) is not function:
+        function = run(simplify, folded)
+    return run(remove_dead_code, function)
+
+
+def _unrolled(function: ir.Function, target: Target) -> ir.Function:
+    unrolling = Unrolling(function, target.unroll_budget)
+    return run(unroll, function, unrolling) if unrolling.has_work else function
