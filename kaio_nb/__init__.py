@@ -33,10 +33,18 @@ __all__ = [
     "to_device",
 ]
 
-_MODULES = ("backends", "lang")
+_MODULES = ("backends", "cuda", "lang")
 _NAMES = dict.fromkeys(
     ("DeviceArray", "Kernel", "compile", "kernel", "synchronize", "to_device"), "runtime"
 )
+# numba's types, so that `from numba import cuda, float32` moves over by changing one word.
+_NAMES |= dict.fromkeys(
+    (
+        "boolean", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16",
+        "int32", "int64", "uint8", "uint16", "uint32", "uint64", "void",
+    ),
+    "cuda.types",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

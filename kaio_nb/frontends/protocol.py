@@ -30,17 +30,22 @@ class Parameter:
     flat: bool = False
     dense: bool = False
     default: object = NO_DEFAULT
+    complex: bool = False  # `dtype` is then that of each part
 
 
 @dataclass(frozen=True)
 class ArrayType:
-    """`unit_axis` is the axis whose stride is 1, if any. See `ir.Buffer` for `group` and `wide`."""
+    """`unit_axis` is the axis whose stride is 1, if any. See `ir.Buffer` for `group` and `wide`.
+
+    A `complex` array is passed as floats, with a last axis of two that `ndim` counts.
+    """
 
     dtype: ir.Scalar
     ndim: int
     unit_axis: int | None
     group: int
     wide: bool = False
+    complex: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class ScalarType:
 
     dtype: ir.Scalar
     plain: bool = False
+
+
+@dataclass(frozen=True)
+class TupleType:
+    """A tuple of numbers, or the parts of a `complex` one. Each is a parameter: see `names`."""
+
+    items: tuple[ScalarType, ...]
+    complex: bool = False
+
+    def names(self, name: str) -> list[str]:
+        return [f"{name}[{number}]" for number in range(len(self.items))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +84,7 @@ class ConstValue:
         return hash(self.value)
 
 
-ArgumentType = ArrayType | ScalarType | ConstValue
+ArgumentType = ArrayType | ScalarType | TupleType | ConstValue
 
 
 @dataclass(frozen=True)
@@ -98,7 +114,8 @@ class Unread:
 
 @dataclass(frozen=True)
 class Lowered:
-    """`function` has a parameter for each argument that is not a `ConstValue`, in order.
+    """`function` has a parameter for each argument that is not a `ConstValue`, in order, and one
+    for each item of a tuple.
 
     `constants` are the outside numbers, tuples and dtypes that it used. `is_current` is called at
     each launch, and says whether they and its helpers are still what they were. With `unread`,
@@ -138,7 +155,7 @@ class Module:
 
     `helpers` are the objects to put in the notebook so that later cells can call them. `host` is
     the top-level Python that is no kernel or helper, with the other lines blanked. `notes` tell
-    the user what was skipped. Whoever runs `host` in the scope calls `hosted` afterwards: from then
+    the user what was skipped. Whoever runs `host` in the scope calls `hosted` first: from then
     on the scope's values count, and not those that the source assigns.
     """
 

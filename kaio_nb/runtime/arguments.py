@@ -6,17 +6,21 @@ import difflib
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kaio_nb import ir
 from kaio_nb.errors import LaunchError
-from kaio_nb.frontends.protocol import NO_DEFAULT, ConstValue, Parameter, ScalarType
+from kaio_nb.frontends.protocol import NO_DEFAULT, ConstValue, Parameter, ScalarType, TupleType
 from kaio_nb.runtime.arrays import Array, as_array
 from kaio_nb.source import Span
 
 Scalar = tuple[ScalarType, ir.Number]
+Scalars = tuple[TupleType, tuple[ir.Number, ...]]
+
+_MAX_TUPLE = 64
 
 
 def match(
@@ -60,7 +64,7 @@ def _count(arguments: int) -> str:
     return f"{arguments} argument{'s' * (arguments != 1)}"
 
 
-def convert(parameter: Parameter, value: object) -> Array | Scalar | ConstValue:
+def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | ConstValue:
     if parameter.kind == "const":
         return _constant(parameter, value)
     array = None if isinstance(value, (int, float)) else as_array(value, parameter.name)
@@ -69,9 +73,27 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | ConstValue:
         return array
     if array is not None and not array.shape:
         value = np.asarray(array)[()]
+    if (parameter.kind == "any" and isinstance(value, (complex, np.complexfloating))) or (
+        parameter.kind == "scalar" and parameter.complex and isinstance(value, numbers.Complex)
+    ):
+        parts = (value.real, value.imag)  # type: ignore[attr-defined]
+        return _scalars(parameter, parts, is_complex=True)
+    if parameter.kind == "any" and isinstance(value, tuple) and len(value) <= _MAX_TUPLE:  # noqa: SIM102
+        if all(map(_is_number, value)):
+            return _scalars(parameter, value)
     if parameter.kind != "array" and _is_number(value):
         return _scalar(parameter, value)
     raise _wrong_kind(parameter, value if array is None else array)
+
+
+def _scalars(parameter: Parameter, values: Sequence[object], is_complex: bool = False) -> Scalars:
+    items = [_scalar(replace(parameter, complex=False), value) for value in values]
+    return TupleType(tuple(type for type, _ in items), is_complex), tuple(n for _, n in items)
+
+
+def element_type(dtype: np.dtype[Any]) -> ir.Scalar | None:
+    """The type of an element, or of each part of a complex one."""
+    return {"complex64": ir.F32, "complex128": ir.F64}.get(dtype.name) or ir.from_numpy(dtype)
 
 
 def _is_number(value: object) -> bool:
@@ -93,7 +115,16 @@ def _constant(parameter: Parameter, value: object) -> ConstValue:
 
 
 def _check_array(parameter: Parameter, array: Array) -> None:
-    name, wanted, dtype = parameter.name, parameter.dtype, ir.from_numpy(array.dtype)
+    name, wanted, dtype = parameter.name, parameter.dtype, element_type(array.dtype)
+    is_complex = array.dtype.kind == "c"
+    if (parameter.complex or is_complex) and wanted is not None:
+        declared = f"complex{2 * wanted.bits}" if parameter.complex else wanted.numpy_name
+        if declared != array.dtype.name:
+            raise LaunchError(
+                f"{name} is declared as {declared}, but the array is {array.dtype.name}",
+                parameter.span,
+                f"convert it first, with {name} = {name}.astype(np.{declared})",
+            )
     if wanted is not None and dtype is not wanted:
         raise LaunchError(
             f"{name} is declared as {wanted} ({wanted.numpy_name}), but the array is "
@@ -102,7 +133,7 @@ def _check_array(parameter: Parameter, array: Array) -> None:
             f"convert it first, with {name} = {name}.astype({_numpy_spelling(wanted)})"
             + (f", or declare it as {dtype}" if dtype else ""),
         )
-    if dtype is None:
+    if dtype is None or (is_complex and parameter.flat):
         raise LaunchError(
             f"{name} is an array of {array.dtype.name}, which kernels do not have",
             parameter.span,
@@ -117,8 +148,8 @@ def _check_array(parameter: Parameter, array: Array) -> None:
             parameter.span,
             f"reshape it, or declare it as {declared}",
         )
-    if array.ndim > ir.MAX_RANK:
-        message = f"{name} has {array.ndim} axes, and the limit is {ir.MAX_RANK}"
+    if array.ndim + is_complex > ir.MAX_RANK:
+        message = f"{name} has {array.ndim} axes, and the limit is {ir.MAX_RANK - is_complex}"
         raise LaunchError(message, parameter.span)
 
 

@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING
 
 from kaio_nb import ir
 from kaio_nb.backends.protocol import Backend, Pointer
-from kaio_nb.frontends.protocol import ArgumentType, ConstValue, Parameter, Specialisation
-from kaio_nb.runtime.arguments import Scalar, fit
+from kaio_nb.frontends.protocol import (
+    ArgumentType,
+    ConstValue,
+    Parameter,
+    Specialisation,
+    TupleType,
+)
+from kaio_nb.runtime.arguments import Scalar, Scalars, fit
 from kaio_nb.runtime.arrays import Array
 from kaio_nb.runtime.placement import Placement
 
 if TYPE_CHECKING:
     from kaio_nb.runtime.kernels import Kernel
 
-Converted = Mapping[str, Array | Scalar | ConstValue]
+Converted = Mapping[str, Array | Scalar | Scalars | ConstValue]
 
 
 def argument_types(
@@ -37,8 +43,14 @@ class Binding:
         self, kernel: Kernel, converted: Converted, backend: Backend, warp_size: int | None = None
     ) -> None:
         parameters = kernel.parameters
-        self.parameters = {p.name: p for p in parameters}
-        self.scalars = {n: v for n, v in converted.items() if isinstance(v, tuple)}
+        self.scalars: dict[str, tuple[Parameter, ir.Number]] = {}
+        for parameter in parameters:
+            match converted.get(parameter.name):
+                case (TupleType() as type, tuple(items)):
+                    for name, item in zip(type.names(parameter.name), items, strict=True):
+                        self.scalars[name] = parameter, item
+                case (_, int() | float() as number):
+                    self.scalars[parameter.name] = parameter, number
         self.placement, self.types = argument_types(parameters, converted, backend)
         warp_size = warp_size or backend.target.warp_size
         self.compiled = kernel._compile(Specialisation(tuple(self.types.values()), warp_size))
@@ -52,8 +64,7 @@ class Binding:
         values: list[str | ir.Number] = []
         for param in self.compiled.function.params:
             if isinstance(param, ir.ScalarParam):
-                number = self.scalars[param.name][1]
-                values.append(fit(self.parameters[param.name], number, param.value.type))
+                values.append(fit(*self.scalars[param.name], param.value.type))
                 continue
             form = self.placement.forms[param.name]
             strides = zip(form.strides, param.strides, strict=True)

@@ -133,7 +133,7 @@ class DeviceArray:
 
     def _view(self, offset: int, shape: Shape, strides: Shape) -> DeviceArray:
         pointer = Pointer(self._pointer.memory, self._pointer.offset + offset)
-        return DeviceArray(self._backend, pointer, self.dtype, shape, strides, self._writeable)
+        return type(self)(self._backend, pointer, self.dtype, shape, strides, self._writeable)
 
     def _is_dense(self) -> bool:
         return layout.is_dense(self.shape, self.strides, self.dtype.itemsize)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kaio_nb import ir
 from kaio_nb.backends.protocol import Backend, Pointer
 from kaio_nb.errors import LaunchError
 from kaio_nb.frontends.protocol import ArrayType, Parameter
 from kaio_nb.runtime import device_array, layout, regions
+from kaio_nb.runtime.arguments import element_type
 from kaio_nb.runtime.arrays import Array, is_writeable, locate
 from kaio_nb.runtime.device_array import DeviceArray
 from kaio_nb.runtime.layout import Shape
@@ -152,7 +152,10 @@ def _form(parameter: Parameter, array: Array, group: int, nbytes: int, packed: b
         strides = layout.dense_strides(shape, 1)
     else:
         strides = tuple(stride // size for stride in array.strides)
+    if is_complex := array.dtype.kind == "c":
+        shape, strides = (*shape, 2), (*(2 * stride for stride in strides), 1)
     unit = next((a for a in reversed(range(len(shape))) if strides[a] == 1), None)
-    dtype = ir.from_numpy(array.dtype)
+    dtype = element_type(array.dtype)
     assert dtype is not None
-    return Form(ArrayType(dtype, len(shape), unit, group, nbytes >= 2**31), shape, strides)
+    type = ArrayType(dtype, len(shape), unit, group, nbytes >= 2**31, is_complex)
+    return Form(type, shape, strides)

@@ -25,6 +25,8 @@ def key_of(options: Hashable, args: Sequence[Any]) -> Hashable | None:
             key.append(None)
         elif kind is int:
             key.append(arg)
+        elif isinstance(arg, DeviceArray):
+            key.append(arg._key)
         else:
             return None
     return tuple(key)

@@ -84,8 +84,8 @@ def log(cx: Emitter, z: Complex) -> Complex:
 def sqrt(cx: Emitter, z: Complex) -> Complex:
     halves = (cx.op("mul", x, 0.5) for x in (cx.op("abs", z.real), cx.op("hypot", z.real, z.imag)))
     large = cx.op("sqrt", cx.op("add", *halves))
-    small = cx.op("div", cx.op("abs", z.imag), cx.op("add", large, large))
-    small = cx.select(cx.op("eq", large, 0), large, small)
+    ratio = cx.op("div", cx.op("abs", z.imag), cx.op("add", large, large))
+    small = cx.select(cx.op("eq", large, 0), large, ratio)
     right = cx.op("ge", z.real, 0)
     imag = cx.op("copysign", cx.select(right, small, large), z.imag)
     return Complex(cx.select(right, large, small), imag, z.plain)

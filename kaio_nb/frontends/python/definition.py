@@ -9,7 +9,14 @@ from types import FunctionType
 from kaio_nb import ir
 from kaio_nb.errors import CompileError, Dim3
 from kaio_nb.frontends import protocol
-from kaio_nb.frontends.protocol import ArrayType, ConstValue, Lowered, Parameter, ScalarType
+from kaio_nb.frontends.protocol import (
+    ArrayType,
+    ConstValue,
+    Lowered,
+    Parameter,
+    ScalarType,
+    TupleType,
+)
 from kaio_nb.frontends.python import objects, syntax
 from kaio_nb.frontends.python.emitter import Settings
 from kaio_nb.frontends.python.inlining import Lowering, settle
@@ -22,6 +29,7 @@ from kaio_nb.frontends.python.values import (
     Array,
     ArrayAnnotation,
     Builtin,
+    Complex,
     DType,
     Kind,
     Number,
@@ -85,13 +93,16 @@ class PythonDefinition:
                 return parameter
             case Builtin(name="const"):
                 return replace(parameter, kind="const")
+            case DType(kind=kind) if kind.plain and kind.complex:
+                return parameter
             case DType(kind=kind) if kind.plain:
                 return replace(parameter, kind="float" if kind.type.is_float else "int")
             case DType(kind=kind):
-                return replace(parameter, kind="scalar", dtype=kind.type)
+                return replace(parameter, kind="scalar", dtype=kind.type, complex=kind.complex)
             case ArrayAnnotation(element=element, ndim=ndim) if (ndim or 0) <= ir.MAX_RANK:
                 dtype = None if element is None or element.plain else element.type
-                return replace(parameter, kind="array", dtype=dtype, ndim=ndim)
+                is_complex = element is not None and element.complex
+                return replace(parameter, kind="array", dtype=dtype, ndim=ndim, complex=is_complex)
         raise cx.error(
             f"`{name}` is annotated with {describe(annotation)}, which is not a parameter's type",
             "write a type such as `f32`, `f32[:, :]`, `int` or `const`, or leave it out",
@@ -129,19 +140,37 @@ class PythonDefinition:
 def _is_f64(type: protocol.ArgumentType) -> bool:
     if isinstance(type, ConstValue):
         return False
+    if isinstance(type, TupleType):
+        return any(map(_is_f64, type.items))
     return type.dtype is ir.F64 and not (isinstance(type, ScalarType) and type.plain)
 
 
 def _argument(
-    name: str, type: ArrayType | ScalarType, span: Span, wide: bool, params: list[ir.Param]
+    name: str,
+    type: ArrayType | ScalarType | TupleType,
+    span: Span,
+    wide: bool,
+    params: list[ir.Param],
 ) -> Value:
     """The value of a parameter, which is added to `params`."""
     if isinstance(type, ArrayType):
         array = protocol.array_param(name, type, span)
         params.append(array)
-        return Array(
-            name, Kind(type.dtype), (View(array.buffer, ZERO, array.shape, array.strides),)
-        )
+        ndim = type.ndim - type.complex
+        view = View(array.buffer, ZERO, array.shape[:ndim], array.strides[:ndim])
+        return Array(name, Kind(type.dtype, complex=type.complex), (view,))
+    if isinstance(type, ScalarType):
+        return _scalar(name, type, wide, params)
+    pairs = zip(type.names(name), type.items, strict=True)
+    items = tuple(_scalar(part, item, wide, params) for part, item in pairs)
+    return (
+        Complex(items[0].operand, items[1].operand, items[0].plain)
+        if type.complex
+        else Tuple(items)
+    )
+
+
+def _scalar(name: str, type: ScalarType, wide: bool, params: list[ir.Param]) -> Number:
     narrowed = type.plain and type.dtype.is_float and not wide
     temp = ir.Temp(ir.F32 if narrowed else type.dtype, name)
     params.append(ir.ScalarParam(name, temp))

@@ -127,7 +127,9 @@ class Expressions(Resolver):
         return values
 
     def _Slice(self, node: ast.Slice) -> Value:
-        ends = (part and self.expression(part) for part in (node.lower, node.upper, node.step))
+        ends = (
+            self.expression(part) if part else None for part in (node.lower, node.upper, node.step)
+        )
         return Slice(*(None if end == NONE else end for end in ends))
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Value:

@@ -70,7 +70,7 @@ class Lowering(Statements):
         if thing is not MISSING:
             return objects.value_of(self, self.job.watch, thing, name)
         node = function.parameters[name][1]
-        return node and self.constant(node, Frame(function.scope, path=node))
+        return self.constant(node, Frame(function.scope, path=node)) if node else None
 
     def enter(self, arguments: Mapping[str, Value]) -> None:
         """Bind the parameters. One that is never assigned needs no slot."""
@@ -90,7 +90,7 @@ class Lowering(Statements):
     ) -> Value:
         function, parent = helper.value, None
         if isinstance(function, Closure):
-            function, parent = function.function, function.frame
+            parent, function = function.frame, function.function
         elif isinstance(function, FunctionType) and objects.is_helper(function):
             for part in ("__code__", "__defaults__"):
                 self.job.watch.attribute(function, part)
@@ -159,7 +159,7 @@ class Lowering(Statements):
         if isinstance(annotation, ArrayAnnotation) and not (
             isinstance(value, Array)
             and annotation.ndim in (None, value.ndim)
-            and (annotation.element in (None, value.element) or annotation.element.plain)  # type: ignore[union-attr]
+            and (annotation.element in (None, value.element) or annotation.element.plain)
         ):
             wanted = f"{annotation.element or 'array'}[{', '.join(':' * (annotation.ndim or 1))}]"
             raise self.error(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import importlib.util
 import inspect
 import re
 from collections.abc import Mapping
@@ -34,8 +35,8 @@ class Helper:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = self.definition.function
         node = ast.FunctionDef(**{**vars(function.node), "decorator_list": []})
-        flags = __import__("__future__").annotations.compiler_flag
-        code = compile(ast.Module([node], []), function.scope.source.name, "exec", flags)
+        # This file's `from __future__` is inherited, so annotations such as `f32[:]` are not run.
+        code = compile(ast.Module([node], []), function.scope.source.name, "exec")
         namespace, defined = function.scope.namespace, dict[str, Any]()
         exec(code, namespace if isinstance(namespace, dict) else dict(namespace), defined)
         return defined[function.name](*args, **kwargs)
@@ -102,7 +103,7 @@ class _Uses:
         self.names: set[str] = set()
         self.launched: set[str] = set()
         self.makes_kernel = False
-        own = set()
+        own: set[str] = set()
         for node in ast.walk(function):
             if isinstance(node, ast.Name):
                 (self.names if isinstance(node.ctx, ast.Load) else own).add(node.id)
@@ -195,4 +196,34 @@ def _host_text(source: Source, host: list[ast.stmt]) -> str:
         first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
         for number in range(first, (statement.end_lineno or first) + 1):
             lines[number - 1] = source.line(number).removeprefix(indent)
+    for statement in host:
+        if (plain := _without_numba(statement)) is not None:
+            first, last = statement.lineno - 1, statement.end_lineno or statement.lineno
+            sharing = [other for other in host if other.lineno == statement.lineno]
+            if len(sharing) > 1:
+                plain = "; ".join(_without_numba(other) or ast.unparse(other) for other in sharing)
+            lines[first:last] = [plain] + [""] * (last - first - 1)
     return "\n".join(lines)
+
+
+def _without_numba(statement: ast.stmt) -> str | None:
+    """Where numba is not installed, the import that brings in our stand-ins instead."""
+
+    def ours(module: str) -> str:
+        in_cuda = f"{module}.".startswith("numba.cuda.")
+        return module.replace("numba", "kaio_nb", 1) if in_cuda else "kaio_nb.cuda.types"
+
+    def is_numba(module: str) -> bool:
+        return module.partition(".")[0] == "numba" and importlib.util.find_spec("numba") is None
+
+    if isinstance(statement, ast.ImportFrom) and is_numba(statement.module or ""):
+        return ast.unparse(ast.ImportFrom(ours(statement.module or ""), statement.names, 0))
+    if not (isinstance(statement, ast.Import) and any(is_numba(a.name) for a in statement.names)):
+        return None
+    names = [
+        ast.alias(ours(alias.name if alias.asname else "numba"), syntax.imported_name(alias))
+        if is_numba(alias.name)
+        else alias
+        for alias in statement.names
+    ]
+    return ast.unparse(ast.Import(names))

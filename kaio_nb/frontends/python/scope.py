@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CellType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kaio_nb.frontends.python import syntax
 from kaio_nb.source import Source, Span
@@ -97,7 +98,7 @@ class Watch:
 
     def __init__(self) -> None:
         self._seen: dict[Hashable, tuple[Callable[..., object], tuple[object, ...], object]] = {}
-        self._contents: dict[int, tuple[np.ndarray, bytes]] = {}  # type: ignore[type-arg]
+        self._contents: dict[int, tuple[NDArray[Any], bytes]] = {}
 
     def name(self, namespace: Mapping[str, object], name: str) -> object:
         return self.call((id(namespace), name), namespace.get, name, MISSING)
@@ -110,7 +111,7 @@ class Watch:
         self._seen[key] = look, args, value
         return value
 
-    def contents(self, array: np.ndarray) -> None:  # type: ignore[type-arg]
+    def contents(self, array: NDArray[Any]) -> None:
         self._contents[id(array)] = array, array.tobytes()
 
     def is_current(self) -> bool:

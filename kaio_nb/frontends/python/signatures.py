@@ -38,7 +38,7 @@ def declared(cx: Resolver, function: Function) -> dict[str, Value]:
     if isinstance(node, ast.List):
         if len(node.elts) != 1:
             return {}
-        node = node.elts[0].value if isinstance(node.elts[0], ast.Constant) else node.elts[0]
+        node = str(only.value) if isinstance(only := node.elts[0], ast.Constant) else only
     quoted = isinstance(node, str)
     if isinstance(node, str):
         node = _parse(node)

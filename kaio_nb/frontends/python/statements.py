@@ -116,7 +116,7 @@ class Statements(Expressions):
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         annotation = NONE if self.numba else self.expression(node.annotation)
-        value = node.value and self.expression(node.value)
+        value = self.expression(node.value) if node.value else None
         if isinstance(annotation, DType) and isinstance(node.target, ast.Name):
             if not annotation.kind.plain:
                 self.variables.pin(self.frame.place(node.target.id), annotation.kind)

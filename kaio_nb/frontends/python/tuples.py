@@ -90,7 +90,7 @@ def item(cx: Emitter, items: Tuple, index: arrays.Index) -> Value:
     count = len(items.items)
     if isinstance(cut := index.value, Slice):
         given = (cut.start, cut.stop, cut.step)
-        ends = [end and known_int(end) for end in given]
+        ends = [known_int(end) if end else None for end in given]
         if ends.count(None) != given.count(None) or ends[2] == 0:
             raise cx.error("a slice of a tuple needs integers known at compile time")
         return Tuple(items.items[slice(*ends)])

@@ -8,5 +8,6 @@ from kaio_nb.frontends.python.builtins import (  # noqa: F401
     numba,
     positions,
     printing,
+    random,
     together,
 )

@@ -35,8 +35,9 @@ def attribute(cx: Emitter, owner: Value, name: str) -> Value | None:
         return owner.items[owner.fields.index(name)]
     if isinstance(owner, DType):
         kind = owner.kind
-        size = Literal(kind.type.size << kind.complex)
-        return {"type": owner, "itemsize": size}.get(name)
+        if name == "itemsize":
+            return Literal(kind.type.size << kind.complex)
+        return owner if name == "type" else None
     if isinstance(owner, (Literal, Number, Complex)):
         if name in ("real", "imag"):
             return parts(cx, owner)[name == "imag"]

@@ -7,7 +7,7 @@ from kaio_nb.frontends.python import arithmetic, tuples
 from kaio_nb.frontends.python.builtins import memory, positions, together
 from kaio_nb.frontends.python.builtins.table import FUNCTIONS, constant, family, function
 from kaio_nb.frontends.python.emitter import Emitter
-from kaio_nb.frontends.python.promotion import integer, truth
+from kaio_nb.frontends.python.promotion import integer, operand, truth
 from kaio_nb.frontends.python.values import (
     NONE,
     Array,
@@ -105,3 +105,30 @@ def _array_like(cx: Emitter, ary: Value) -> Value:
 def _swap_first(cx: Emitter, ary: Value, old: Value, val: Value) -> Value:
     cx.argument_texts = lambda position: ("0",)
     return memory.compare_and_swap(cx, ary, Literal(0), old, val)
+
+
+def _count_around(name: str, cx: Emitter, ary: Value, idx: Value, val: Value) -> Value:
+    """`inc` and `dec`, which wrap between 0 and `val`: swap until no other thread got in first."""
+    element = memory.atomic_element(cx, "cas", ary, idx)
+    type = element.array.element.type
+    if type.kind != "unsigned":
+        raise cx.error(f"`cuda.atomic.{name}` needs an array of uint32 or uint64")
+    limit, zero = operand(cx, val, type), ir.const(type, 0)
+    guess, label = ir.Slot(type), ir.Label("retry")
+    cx.write(guess, zero)
+    with cx.nested() as body:
+        old = cx.read(guess)
+        if name == "inc":
+            new = cx.op("select", cx.op("ge", old, limit), zero, cx.op("add", old, 1))
+        else:
+            wraps = cx.op("or", cx.op("eq", old, 0), cx.op("gt", old, limit))
+            new = cx.op("select", wraps, limit, cx.op("sub", old, 1))
+        found = element.apply(lambda access: cx.atomic("atomic_cas", access, old, new))
+        cx.write(guess, found)
+        with cx.when(cx.op("eq", found, old)):
+            cx.emit(ir.Break(label, cx.span))
+    cx.emit(ir.Loop(label, tuple(body), cx.span))
+    return Number(cx.read(guess))
+
+
+family(_count_around, {"inc": "cuda.atomic.inc", "dec": "cuda.atomic.dec"})

@@ -19,6 +19,7 @@ _NUMPY_TYPES = {
     **{type.numpy_name: Kind(type) for type in ir.SCALARS.values()},
     **_COMPLEX,
 }
+_SIZED = tuple(_NUMPY_TYPES)
 _SYNONYMS = {
     "bool_": "bool", "intc": "int32", "uintc": "uint32", "int_": "int64", "intp": "int64",
     "uintp": "uint64", "uint": "uint64", "longlong": "int64", "ulonglong": "uint64",
@@ -52,7 +53,7 @@ _PACKAGES = {"numpy": "np", "math": "math", "cmath": "cmath", "operator": "opera
 
 # What these mean when neither the source nor the notebook defines them.
 UNIMPORTED = {
-    **{name: f"numba.{name}" for name in NUMBA_TYPES if name[:-1].rstrip("0123456789")[1:]},
+    **{name: f"numba.{name}" for name in (*_SIZED, "boolean")},
     "numpy": "np",
     "nb": "numba",
     "types": "numba",
@@ -108,12 +109,16 @@ def package_path(module: str) -> str:
 def _namespaces() -> frozenset[str]:
     paths = [*FUNCTIONS, *VALUES, *TYPES]
     prefixes = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "."}
-    return frozenset(prefixes - {"", "operator"} | {"const", "lang", "kaio_nb"})
+    return frozenset(prefixes - {""} | {"const", "lang", "kaio_nb"})
+
+
+def knows(path: str) -> bool:
+    return path in FUNCTIONS or path in VALUES or path in _namespaces()
 
 
 def lookup(cx: Emitter, path: str) -> Value | None:
     path = _ALIASES.get(path, path).removeprefix("lang.")
-    if path.startswith("kaio_nb."):
+    if path.startswith("kaio_nb.") and path.removeprefix("kaio_nb.") in (*NUMBA_TYPES, "void"):
         path = "numba" + path.removeprefix("kaio_nb")
     if path in FUNCTIONS or path in _namespaces():
         return Builtin(path)

@@ -1,0 +1,65 @@
+"""Blackman and Vigna's xoroshiro128+ (2016), giving the numbers that numba's does.
+
+The states are an array of u64 with a row of two for each generator.
+"""
+
+from __future__ import annotations
+
+import math
+
+from kaio_nb import ir
+from kaio_nb.frontends.python import arrays
+from kaio_nb.frontends.python.builtins.table import function
+from kaio_nb.frontends.python.emitter import Emitter
+from kaio_nb.frontends.python.promotion import operand
+from kaio_nb.frontends.python.values import Array, Kind, Literal, Number, Value, describe
+
+
+def _rotate(cx: Emitter, word: ir.Operand, count: int) -> ir.Operand:
+    return cx.op("or", cx.op("shl", word, count), cx.op("shr", word, 64 - count))
+
+
+@function("cuda.random.xoroshiro128p_next")
+def _next(cx: Emitter, states: Value, index: Value) -> Number:
+    if not (isinstance(states, Array) and states.element == Kind(ir.U64) and states.ndim == 2):
+        raise cx.error(
+            f"expected the generator's states, and got {describe(states)}",
+            "make them with kaio_nb.cuda.random.create_xoroshiro128p_states",
+        )
+    row = arrays.indices_of(Number(operand(cx, index, ir.I64)), cx.argument_texts(1))
+    words = [arrays.Element(cx, states, [*row, arrays.Index(Literal(n), str(n))]) for n in (0, 1)]
+    first, second = (word.apply(cx.load) for word in words)
+    mixed = cx.op("xor", first, second)
+    spread = cx.op("xor", mixed, cx.op("shl", mixed, 14))
+    words[0].store(Number(cx.op("xor", _rotate(cx, first, 55), spread)))
+    words[1].store(Number(_rotate(cx, mixed, 36)))
+    return Number(cx.op("add", first, second))
+
+
+@function("cuda.random.xoroshiro128p_uniform_float64")
+def _uniform64(cx: Emitter, states: Value, index: Value) -> Number:
+    top = cx.op("shr", _next(cx, states, index).operand, 11)
+    return Number(cx.op("mul", cx.cast(top, ir.F64), 2.0**-53))
+
+
+@function("cuda.random.xoroshiro128p_uniform_float32")
+def _uniform32(cx: Emitter, states: Value, index: Value) -> Number:
+    return Number(cx.cast(_uniform64(cx, states, index).operand, ir.F32))
+
+
+def _box_muller(cx: Emitter, states: Value, index: Value, type: ir.Scalar) -> Number:
+    """numba draws f32 uniforms for either type."""
+    first, second = (_uniform32(cx, states, index).operand for _ in range(2))
+    radius = cx.op("sqrt", cx.op("mul", cx.cast(cx.op("log", first), type), -2))
+    angle = cx.op("mul", cx.cast(second, type), math.tau)
+    return Number(cx.op("mul", radius, cx.op("cos", angle)))
+
+
+@function("cuda.random.xoroshiro128p_normal_float32")
+def _normal32(cx: Emitter, states: Value, index: Value) -> Number:
+    return _box_muller(cx, states, index, ir.F32)
+
+
+@function("cuda.random.xoroshiro128p_normal_float64")
+def _normal64(cx: Emitter, states: Value, index: Value) -> Number:
+    return _box_muller(cx, states, index, ir.F64)
