@@ -14,6 +14,7 @@ from kaio_nb.checker.detector import Site, is_visible
 
 _VECTOR_STEPS = 500  # what anything costs, however few threads do it
 _LINES_PER_STEP = 4
+_ACCESS_STEPS = {ir.Load: 1, ir.Store: 3, ir.Atomic: 10}  # writes have to be searched for races
 
 
 class OutOfSteps(Exception):
@@ -38,8 +39,7 @@ class Budget(Observer):
     def watch_access(self, statement: Site) -> Watcher | None:
         if not is_visible(statement, "global", "shared", "local", "const"):
             return None
-        # Only the accesses that can race have to be sorted.
-        weight = 1 if isinstance(statement, ir.Load) else 3
+        weight = _ACCESS_STEPS[type(statement)]
 
         def spend(cohort: Cohort, *values: object) -> None:
             self._spend(len(cohort.lanes), weight)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from kaio_nb import ir
 from kaio_nb.backends.messages import thread_name
-from kaio_nb.checker.detector import Subject, verb
+from kaio_nb.checker.detector import Site, Subject, verb
 from kaio_nb.checker.idioms import Idioms
 from kaio_nb.checker.races import BLOCK, GRID, WARP, Race
 from kaio_nb.checker.report import Finding
@@ -59,15 +59,13 @@ def _hint(race: Race, subject: Subject, idioms: Idioms) -> str:
                 "only one of the values survives: give each thread its own element, or let one "
                 "thread write"
             )
-        if (
-            isinstance(first, ir.Load)
-            and isinstance(second, ir.Store)
-            and second in subject.flow.reach([first.dest], through_memory=False)
-        ):
+        if _is_update(first, second, subject) or _is_update(second, first, subject):
             return (
                 f"threads overwrite each other's updates: use an atomic, such as {add}, or give "
                 "each thread its own element"
             )
+    if race.scope == GRID and isinstance(first, ir.Store) and isinstance(second, ir.Atomic):
+        return "blocks run in any order: set the starting value before the launch"
     if race.scope == GRID:
         return (
             f"blocks run in any order, and {barrier} only orders the threads of one block: write "
@@ -80,3 +78,10 @@ def _hint(race: Race, subject: Subject, idioms: Idioms) -> str:
     if first.span.line >= second.span.line and first.span.source == second.span.source:
         return f"the loop comes round too early: call {barrier} at the end of each turn"
     return f"call {barrier} between the two, where every thread reaches it"
+
+
+def _is_update(load: Site, store: Site, subject: Subject) -> bool:
+    """Whether what is stored, or whether it is stored, depends on what was loaded."""
+    if not (isinstance(load, ir.Load) and isinstance(store, ir.Store)):
+        return False
+    return store in subject.flow.reach([load.dest], through_memory=False)

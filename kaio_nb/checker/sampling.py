@@ -49,7 +49,7 @@ def check(function: ir.Function, launch: Launch, budget: int | None = DEFAULT_BU
         batches = -(-blocks // run.batch_size)
         spent = run.budget.steps + run.budget.fixed
         needed = run.budget.steps * blocks // len(sample) + run.budget.fixed * batches
-        if not run.out_of_steps and spent + needed <= budget:
+        if not run.out_of_steps and spent + 2 * needed <= budget:
             whole = _Run(subject, budget, None)
             if not whole.out_of_steps:
                 run = whole

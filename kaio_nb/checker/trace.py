@@ -7,16 +7,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from kaio_nb.backends.sim.values import Value
 from kaio_nb.errors import Dim3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Touches:
     """Distinct pairs: `who[n]` touched the element whose flat index is `elements[n]`."""
 
     who: Value
     elements: Value
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Touches)
+            and np.array_equal(self.who, other.who)
+            and np.array_equal(self.elements, other.elements)
+        )
 
 
 @dataclass(frozen=True)
