@@ -48,6 +48,7 @@ class Case:
     expected   Takes fresh arguments by name, and gives the arrays that change. The others must not.
                Left out, it is what Python does with the source, one thread after another.
     observe    Where threads race, takes the arguments after the launch and gives what to compare.
+    findings   The kinds that the checker reports, where the launch does not fault.
     needs      What a route may lack. Those that the arguments show (f16, f64, i64) are added:
                warp32      warps are 32 wide
                progress    a thread may wait for another with no barrier
@@ -68,6 +69,7 @@ class Case:
     prints: tuple = ()
     observe: Callable | None = None
     needs: str = ""
+    findings: str = ""
 
     def __post_init__(self):
         self.source = textwrap.dedent(self.source).lstrip("\n")

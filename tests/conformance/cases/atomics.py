@@ -52,7 +52,15 @@ def contended(type):
             "staged": Near(staged, describe=describe),
         }
 
-    return Case(f"contended-{type}", "\n".join(lines), arguments, expected, grid=20, block=100)
+    return Case(
+        f"contended-{type}",
+        "\n".join(lines),
+        arguments,
+        expected,
+        grid=20,
+        block=100,
+        findings="overflow" * (type[0] == "i"),
+    )
 
 
 def old_values(type):

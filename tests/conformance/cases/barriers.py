@@ -161,6 +161,7 @@ CASES = [
             },
             block=96,
             needs="progress",
+            findings="barrier-divergence",
         )
         for name, condition, first in [
             ("warp", "t < 32", ramp(96) < 32),

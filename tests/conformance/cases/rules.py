@@ -113,6 +113,7 @@ CASES = [
         """,
         lambda: {"out": zeros(32), "big": 6364136223846793005},
         lambda out, big: {"out": (np.int64(big) * np.arange(1, 33, dtype=np.int64) + 12345) >> 40},
+        findings="overflow",
     ),
     Case(
         "plain-integers-take-a-typed-operands-type",
@@ -125,6 +126,7 @@ CASES = [
         """,
         lambda: {"a": array([2**31 - 9]), "u": array([3], "u32"), "out": zeros((3, 32))},
         lambda a, u, out: {"out": [(a + ramp(32)) >> 1, (u - ramp(32, "u32")) >> 1, ramp(32) < 8]},
+        findings="overflow",
     ),
     Case(
         "unsigned-meets-signed-in-an-index",
