@@ -1,11 +1,13 @@
 """Random kernels, for the mixtures of control flow that nobody thinks to write.
 
-Python is the oracle, with a generator for each thread that yields at barriers. Set
-KAIO_TEST_KERNELS to a larger count to search further.
+Python is the oracle, with a generator for each thread that yields at barriers and at warp
+operations. Set KAIO_TEST_KERNELS to a larger count to search further.
 """
 
+import itertools
 import os
 import random
+import re
 import traceback
 from types import SimpleNamespace
 
@@ -19,6 +21,13 @@ SHAPES = [(32, 1), (64, 1), (45, 1), (16, 4), (8, 5), (7, 10)]
 # Each is the same in all threads of a block.
 UNIFORM = ["n", "block_idx.x", "len(a) % 7", "a[block_idx.x]", "a[3]"]
 POSITIONS = ["t", "i", "thread_idx.x", "thread_idx.y"]
+# Each takes the values of the lanes that are there, and the caller's lane.
+WARP_OPERATIONS = {
+    "warp_reduce_sum": lambda values, lane: sum(values.values()),
+    "warp_scan_sum": lambda values, lane: sum(v for other, v in values.items() if other <= lane),
+    "shfl_xor": lambda values, lane: values.get(lane ^ 5, values[lane]),
+    "shfl_idx": lambda values, lane: values.get(5, values[lane]),
+}
 
 
 class Writer:
@@ -28,9 +37,12 @@ class Writer:
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.risk = 0.25 if seed % 3 == 2 else 0
+        self.warps = seed % 3 == 1
         self.block = self.pick(SHAPES)
         self.threads = self.block[0] * self.block[1]
         self.counters = []
+        self.numbers = itertools.count()
+        self.loops = []
 
     def atom(self, uniform):
         names = [*UNIFORM, *(name for name, shared in self.counters if shared or not uniform)]
@@ -74,10 +86,16 @@ class Writer:
     def statement(self, depth, together, exits):
         kinds = ["assign", "assign", "store", "big", "own", *["exchange"] * 2 * together]
         kinds += ["if", "if", "for", "for", "while"] * (depth < 3) + ["leave"] * 2 * bool(exits)
-        kind, name = self.pick([*kinds, "return"]), self.pick("xyz")
+        kind, name = self.pick([*kinds, "return", *["warp"] * 3 * self.warps]), self.pick("xyz")
         uniform = self.random.random() < 0.45
         if kind == "assign":
             return [f"{name} = {self.value(uniform)} % 1000"]
+        if kind == "warp":
+            # Lanes meet where this place, with the turns of the loops around it, is the same.
+            place = ", ".join([*self.loops, str(next(self.numbers))])
+            operation = self.pick(list(WARP_OPERATIONS))
+            operands = self.value(uniform, 1) + ", 5" * operation.startswith("shfl")
+            return [f"{name} = {operation}({operands}) % 1000  # at {place},"]
         if kind == "store":
             return [f"out[{self.pick(range(3))}, i] += {self.value()}"]
         if kind == "big":
@@ -116,9 +134,11 @@ class Writer:
         else:
             head = [f"{counter} = {bound}", f"while {counter} > 0:", f"    {counter} -= 1"]
         self.counters.append((counter, together))
+        self.loops.append(f"{next(self.numbers)}, turn{depth}")
         body = self.body(depth + 1, together, "together" if together else "apart")
         self.counters.pop()
-        return head + body
+        self.loops.pop()
+        return [f"turn{depth} = 0", *head, f"    turn{depth} += 1", *body]
 
     def source(self):
         lines = [
@@ -148,6 +168,7 @@ class Strict(list):
 def run_in_python(source, block, a, out, n):
     """Fills `out`, or gives the line and the fault of the first thread to have one."""
     text = source.replace("sync_threads()", "yield") + "    yield\n"
+    text = re.sub(r"= (\w+)\((.*)\) % 1000  # at (.*)", r"= (yield (\3), '\1', \2) % 1000", text)
     code = compile(text, "kernel", "exec")
     for b in range(BLOCKS):
         memory, threads = [0] * (block[0] * block[1]), {}
@@ -161,19 +182,36 @@ def run_in_python(source, block, a, out, n):
                 "i32": None,
             }
             exec(code, scope)
-            threads[x, y] = scope["kernel"](Strict(a.tolist()), out, n)
-        while threads:
-            for place, thread in list(threads.items()):
-                try:
-                    next(thread)
-                except StopIteration:
-                    del threads[place]
-                except (IndexError, ZeroDivisionError) as error:
-                    kind = "out-of-bounds" if isinstance(error, IndexError) else "division-by-zero"
-                    return traceback.extract_tb(error.__traceback__)[1].lineno, Fault(
-                        kind, b, place
-                    )
+            threads[y * block[0] + x] = scope["kernel"](Strict(a.tolist()), out, n)
+        try:
+            while threads:
+                for first in range(0, len(memory), 32):
+                    run_warp_to_a_barrier(threads, first)
+        except (IndexError, ZeroDivisionError) as error:
+            kind = "out-of-bounds" if isinstance(error, IndexError) else "division-by-zero"
+            frame, line = next(
+                f for f in traceback.walk_tb(error.__traceback__) if f[0].f_code.co_name == "kernel"
+            )
+            place = frame.f_globals["thread_idx"]
+            return line, Fault(kind, b, (place.x, place.y))
     return None, None
+
+
+def run_warp_to_a_barrier(threads, first):
+    """The lanes that wait at the earliest warp operation go first, so the others meet them."""
+    ready = {lane: None for lane in range(32) if first + lane in threads}
+    waiting = {}
+    while ready:
+        for lane, result in ready.items():
+            try:
+                if request := threads[first + lane].send(result):
+                    waiting[lane] = request
+            except StopIteration:
+                del threads[first + lane]
+        earliest = min((request[:2] for request in waiting.values()), default=None)
+        lanes = [lane for lane, request in waiting.items() if request[:2] == earliest]
+        values = {lane: waiting.pop(lane)[2] for lane in lanes}
+        ready = {lane: WARP_OPERATIONS[earliest[1]](values, lane) for lane in lanes}
 
 
 def generated(seed):
@@ -190,7 +228,14 @@ def generated(seed):
         lines[line - 1] += "  # fault"
         source = "\n".join(lines)
     return Case(
-        str(seed), source, arguments, lambda **_: results, BLOCKS, writer.block, fault=fault
+        str(seed),
+        source,
+        arguments,
+        lambda **_: results,
+        BLOCKS,
+        writer.block,
+        fault=fault,
+        needs="warp32" * writer.warps,
     )
 
 
