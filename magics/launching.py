@@ -165,7 +165,7 @@ def _continuation(call: Call, memory: Memory, copy_limit: int) -> list[str]:
         f"`{name}`"
         for name in call.written
         if name in last
-        and groups[name] in read
+        and groups.get(name) in read
         and call.arrays[name].nbytes <= copy_limit
         and fingerprint(np.asarray(call.arrays[name])).items() <= last[name].items()
     ]

@@ -15,7 +15,7 @@ from .tables import comparison_html
 from .tabs import Tabs
 from .view import Listings, Relaunch, Settings
 
-_RESULT, _THREADS, _COMPARE = "Re-run", "Threads", "Compare"
+_RESULT, _PICTURES, _COMPARE = "Re-run", "Pictures", "Compare"
 _BLOCKS = {
     1: ("1", "8", "32", "64", "128", "256", "512", "1024"),
     2: ("4,4", "8,8", "16,16", "32,8", "8,32", "32,32", "256,1", "1,256"),
@@ -28,7 +28,7 @@ class Controls(Tabs):
 
     def __init__(self, listings: Listings, targets: Sequence[str], relaunch: Relaunch) -> None:
         self._relaunch, self._actions = relaunch, relaunch.actions
-        super().__init__(listings, [_RESULT, _THREADS, _COMPARE, *targets])
+        super().__init__(listings, [_RESULT, _PICTURES, _COMPARE, *targets])
 
     def _rows(self) -> list[Any]:
         settings = self._relaunch.settings
@@ -111,7 +111,7 @@ class Controls(Tabs):
     def _build(self, tab: str) -> str:
         if tab == _COMPARE:
             return comparison_html(self._actions.compare(self._settings()))
-        if tab == _THREADS:
+        if tab == _PICTURES:
             report = self._actions.report(self._settings())
-            return card(report_html(report), pictures_html(report, True), styled=False)
+            return card(report_html(report), pictures_html(report, full=True), styled=False)
         return super()._build(tab)

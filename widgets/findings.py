@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kaio_nb.source import Source
 
+from .pictures import pictures
 from .prose import warning_html
 
 if TYPE_CHECKING:
@@ -33,15 +34,11 @@ def flagged_lines(report: Report, source: Source) -> set[int]:
     return {line for finding in findings for line in (finding.line, finding.other_line) if line}
 
 
-def pictures_html(report: Report, first_open: bool = False) -> str:
-    try:
-        from .pictures import pictures
-    except ImportError:
-        return ""
-
+def pictures_html(report: Report, full: bool = False) -> str:
+    """A saved panel has short pictures, folded. `full` ones start with the first open."""
     folds = "".join(
-        f"<details{' open' * (first_open and not number)}><summary>{escape(title)}</summary>"
+        f"<details{' open' * (full and not number)}><summary>{escape(title)}</summary>"
         f"<div>{html}</div></details>"
-        for number, (title, html) in enumerate(pictures(report))
+        for number, (title, html) in enumerate(pictures(report, full))
     )
     return f"<div class=kn-pictures>{folds}</div>" if folds else ""

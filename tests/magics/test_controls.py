@@ -120,7 +120,7 @@ def test_a_tab_is_built_only_when_opened(nb, monkeypatch):
     assert set(asked) == {"ptx"}
     nb.controls.tabs.value = "llvm"
     assert "llvm" in asked and "define" in page(nb.controls)
-    nb.controls.tabs.value = "Threads"
+    nb.controls.tabs.value = "Pictures"
     assert "<details open>" in nb.controls.page.value
 
 

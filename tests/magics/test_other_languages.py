@@ -1,0 +1,64 @@
+"""Cells that are not in our own spelling of Python get the same panel."""
+
+import numpy as np
+import pytest
+
+X = np.arange(1000, dtype="f4")
+COURSE_FILE = """\
+#include <stdio.h>
+__global__ void scale(const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = FACTOR * x[i];
+}
+int main() { return 0; }
+"""
+
+
+@pytest.fixture
+def nvrtc():
+    pytest.importorskip("nvidia.cuda_nvrtc", reason="CUDA C needs NVRTC")
+
+
+def test_a_c_cell_has_its_notes_its_colours_and_a_control_for_its_macro(nb, nvrtc):
+    ran = nb.run(f"%%kernel n=len(x) FACTOR=3\n{COURSE_FILE}")
+    np.testing.assert_array_equal(nb.names["y"], 3 * X)
+    assert "main" in ran.text and "<b>CUDA C</b>" in ran.html and ">float</font>" in ran.html
+    nb.controls.constants["FACTOR"].value = "5"
+    nb.controls.keep.click()
+    np.testing.assert_array_equal(nb.names["y"], 5 * X)
+
+
+def test_a_c_template_can_use_an_earlier_cell_and_be_called_by_name(nb, nvrtc):
+    nb.run("%%kernel\n__device__ float twice(float v) { return 2 * v; }")
+    source = "template <int N> __global__ void k(float* y) { y[threadIdx.x] = twice(N); }"
+    nb.run(f"%%kernel --entry 'k<4>' --grid 1 --block 2\n{source}")
+    nb.run("k[1, 1](y[5:])")
+    np.testing.assert_array_equal(nb.names["y"][:7], [8, 8, 1, 1, 1, 8, 1])
+
+
+def test_a_numba_cell_runs_with_its_imports_and_its_own_launch(nb):
+    ran = nb.run("""\
+        %%kernel
+        from numba import cuda, float32
+
+        @cuda.jit
+        def halve(x, y):
+            i = cuda.grid(1)
+            if i < x.size:
+                y[i] = x[i] * float32(0.5)
+
+        halve[8, 128](cuda.to_device(x), y)
+        """)
+    np.testing.assert_array_equal(nb.names["y"], X / 2)
+    assert "grid 8 · block 128" in ran.text
+
+
+def test_complex_results_are_shown_compared_and_undone(nb):
+    nb.run("z = np.arange(100) * 1j")
+    ran = nb.run("%%kernel --block 50\ndef k(z):\n    z[global_idx.x] *= z[global_idx.x]")
+    np.testing.assert_array_equal(nb.names["z"], -(np.arange(100) ** 2))
+    assert ran.record["arrays"]["z"]["dtype"] == "complex128"
+    nb.controls.run.click()
+    assert "Same result" in nb.controls.page.value
+    nb.controls.undo.click()
+    np.testing.assert_array_equal(nb.names["z"], np.arange(100) * 1j)
