@@ -28,7 +28,7 @@ from kaio_nb.checker.frames import Frames
 from kaio_nb.checker.overlay import Overlay
 from kaio_nb.checker.race_findings import race_findings
 from kaio_nb.checker.races import Races
-from kaio_nb.checker.report import Finding, Report
+from kaio_nb.checker.report import Counts, Finding, Report
 from kaio_nb.checker.trace import Trace
 from kaio_nb.checker.unset import Unset
 from kaio_nb.errors import Dim3
@@ -39,6 +39,8 @@ _NEVER_SAMPLED = 2048  # threads
 
 def check(function: ir.Function, launch: Launch, budget: int | None = DEFAULT_BUDGET) -> Report:
     """Simulate a launch without changing its arrays. With no `budget`, all of it is checked."""
+    if not math.prod(launch.grid):
+        return _nothing_ran(launch)
     subject = Subject(function, launch)
     blocks, sample = math.prod(launch.grid), _sample(launch.grid)
     small = blocks == len(sample) or blocks * math.prod(launch.block) <= _NEVER_SAMPLED
@@ -54,6 +56,14 @@ def check(function: ir.Function, launch: Launch, budget: int | None = DEFAULT_BU
             if not whole.out_of_steps:
                 run = whole
         return run.report()
+
+
+def _nothing_ran(launch: Launch) -> Report:
+    none = np.empty(0, np.int64)
+    trace = Trace(launch.grid, launch.block, none, True, none, none, (), (), (), 0)
+    return Report(
+        [], "The launch has no threads.", True, 0, frozenset(), (), Counts(), lambda: trace
+    )
 
 
 def _sample(grid: Dim3) -> Value:

@@ -1,7 +1,7 @@
 """Bugs that learners write, each with its fix.
 
-In a body, a line that starts with "-" is only in the buggy kernel, and one that starts with "+" only
-in the fixed one. "# here" marks the line of the finding. A kernel takes whichever it names of:
+In a body, a line that starts with "-" is only in the buggy kernel, and one with "+" is only in
+the fixed one. "# here" marks the line of the finding. A kernel takes whichever it names of:
 x (floats), out (floats), total (one float), n (integers below 8), count (8 integers), m (a matrix)
 and mout (a matrix).
 """

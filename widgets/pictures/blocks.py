@@ -177,9 +177,7 @@ def _idle_figure(trace: Trace) -> str:
     name = place(int(trace.blocks[trace.idle.argmax()]), trace.grid)
     threads = len(trace.idlest)
     columns = trace.block[0] if threads > trace.block[0] else min(threads, 32)
-    cells = np.full(threads + -threads % columns, _NOBODY)
-    cells[:threads] = trace.idlest
-    cells = cells.reshape(-1, columns)
+    cells = np.append(trace.idlest, np.full(-threads % columns, _NOBODY)).reshape(-1, columns)
     side = max(1, min(12, _WIDTH // columns, _HEIGHT // len(cells)))
     canvas = Canvas()
     boxes = list(rectangles(cells))

@@ -83,7 +83,8 @@ def _mulhi(a: Value, b: Value) -> Value:
     middle = (x >> half) * (y & mask) + ((x & mask) * (y & mask) >> half)
     other = (x & mask) * (y >> half) + (middle & mask)
     high: Value = ((x >> half) * (y >> half) + (middle >> half) + (other >> half)).view(a.dtype)
-    return high - (a < 0) * b - (b < 0) * a
+    high -= (a < 0) * b + (b < 0) * a
+    return high
 
 
 def _saturating(exact: Function, sign: int) -> Function:
@@ -129,6 +130,10 @@ def _float_pow(a: Value, b: Value) -> Value:
     # numpy may take a square root for a power of 0.5, which differs at -0.0 and -inf.
     power: Value = np.power(np.where((b == 0.5) & ((a == 0) | np.isinf(a)), np.abs(a), a), b)
     return power
+
+
+def _nextafter(a: Value, b: Value) -> Value:
+    return np.where(a == b, b, np.nextafter(a, b))
 
 
 def _through_f64(wide: Function) -> Function:
@@ -204,7 +209,7 @@ _FLOAT: dict[str, Function] = {
     "rint": np.rint,
     "copysign": np.copysign,
     "fmod": np.fmod,
-    "nextafter": lambda a, b: np.where(a == b, b, np.nextafter(a, b)),
+    "nextafter": _nextafter,
     "ldexp": np.ldexp,
 }
 

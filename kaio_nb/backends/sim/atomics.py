@@ -22,12 +22,16 @@ _LONG_QUEUE = 32
 def combiner(name: str, dtype: np.dtype[np.generic]) -> Function:
     """The function from an element's old value and a thread's operands to its new value."""
     if name == "atomic_cas":
-        return lambda old, expected, new: np.where(bits(old) == bits(expected), new, old)
+        return _swap_if_equal
     if name == "atomic_exch":
         return lambda old, new: new
     if dtype.kind == "f" and name in _FLOAT_EXTREMES:
         return _FLOAT_EXTREMES[name]
     return _UFUNCS[name]
+
+
+def _swap_if_equal(old: Value, expected: Value, new: Value) -> Value:
+    return np.where(bits(old) == bits(expected), new, old)
 
 
 def update(name: str, data: Value, index: Value, args: list[Value]) -> None:
