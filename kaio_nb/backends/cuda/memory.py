@@ -62,13 +62,21 @@ class Allocator:
         return Memory(address, nbytes, _Allocation(self, address))
 
     def _take(self, nbytes: int) -> int | None:
-        if nbytes <= self.total:
+        if nbytes <= self.total * _KEPT_SHARE or nbytes <= self._most():
             with contextlib.suppress(MemoryError):
                 if self.pool is None:
                     return int(self.context.call(driver.cuMemAlloc, nbytes))
                 take = driver.cuMemAllocFromPoolAsync
                 return int(self.context.call(take, nbytes, self.pool, STREAM))
         return None
+
+    def _most(self) -> int:
+        """Asked for more than this, the pool would first take all that is left, and slowly."""
+        free = int(self.context.call(driver.cuMemGetInfo))
+        if self.pool is None:
+            return free
+        reserved = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+        return free + int(self.context.call(driver.cuMemPoolGetAttribute, self.pool, reserved))
 
     def free(self, address: int) -> None:
         """The collector calls this on any thread and at any moment, so it never waits."""

@@ -156,6 +156,25 @@ def _f32(out: Assembly, value: float) -> str:
     return out.literal(ir.const(ir.F32, value))
 
 
+@_sequence("exp", _F32)
+def _exp(out: Assembly, dest: str, op: ir.Op) -> None:
+    """2**n * 2**(x * log2(e) - n), where n is whole and the hardware gives the second factor.
+
+    Adding `bias` rounds to a whole number, and leaves the exponent field of 2**n in the low bits.
+    Where n has to be clamped, the second factor takes the result to infinity or to 0.
+    """
+    x, bias = out.operand(op.args[0]), 1.5 * 2**23 + 127
+    high = ir.const(ir.F32, math.log2(math.e)).value
+    biased = out.compute("fma.rn.f32", ir.F32, x, _f32(out, high), _f32(out, bias))
+    out.emit("max.f32", biased, biased, _f32(out, bias - 126))
+    out.emit("min.f32", biased, biased, _f32(out, bias + 127))
+    rest = out.compute("sub.rn.f32", ir.F32, _f32(out, bias), biased)
+    out.emit("fma.rn.f32", rest, x, _f32(out, high), rest)
+    out.emit("fma.rn.f32", rest, x, _f32(out, math.log2(math.e) - high), rest)
+    scale = out.compute("shl.b32", ir.F32, biased, "23")
+    out.emit("mul.rn.f32", dest, out.compute("ex2.approx.ftz.f32", ir.F32, rest), scale)
+
+
 @_sequence("fast_exp", _F32)
 def _fast_exp(out: Assembly, dest: str, op: ir.Op) -> None:
     power = out.compute("mul.rn.f32", ir.F32, out.operand(op.args[0]), _f32(out, math.log2(math.e)))

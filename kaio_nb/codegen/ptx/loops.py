@@ -16,6 +16,7 @@ from kaio_nb.codegen.ptx.checks import Checks
 
 # Turns in a round, by how deep the loops inside go, so that the work between polls is bounded.
 _TURNS = (1024, 32, 4, 1)
+_FIRST_TURNS = 64  # of a loop with no bound: after an interrupt, every block left runs these
 _WAITING_TURNS = 64  # each turn of a contended lock is slow
 
 
@@ -89,24 +90,30 @@ class Loops:
             for t in ir.walk(s.body)
         )
         turns = min(_turns(s), _WAITING_TURNS) if waiting else _turns(s)
+        test = _test(s)
+        bound = _bound(s, test) if test else None
+        extra = int(test is not None)  # a round that ends at the test runs it once more
         with self.checks.marked():
+            if not bound:
+                first = str(min(turns, _FIRST_TURNS) + extra)
+                left = out.compute("mov.u32", ir.U32, first, name="turns_to_poll")
             out.place(round)
         with self.addresses.scope():
-            if not (test := _test(s)):
-                self._count_at_end(s, start, turns)
-            elif bound := _bound(s, test):
+            if test and bound:
                 self._lower_bound(s, start, turns, test, *bound)
+            elif test:
+                self._count_in_test(s, start, left, test)
             else:
-                self._count_in_test(s, start, turns, test)
+                self._count_at_end(s, start, left)
         with self.checks.marked():
             self.checks.poll(waiting)
+            if not bound:
+                out.emit("mov.u32", left, str(turns + extra))
             out.jump(round)
         out.land(end)
 
-    def _count_at_end(self, s: ir.Loop, start: str, turns: int) -> None:
+    def _count_at_end(self, s: ir.Loop, start: str, left: str) -> None:
         out = self.out
-        with self.checks.marked():
-            left = out.compute("mov.u32", ir.U32, str(turns), name="turns_to_poll")
         out.place(start)
         self._turn(s, s.body)
         with self.checks.marked():
@@ -114,11 +121,9 @@ class Loops:
             more = out.compute("setp.ne.u32", ir.BOOL, left, "0")
         out.jump(start, when=more)
 
-    def _count_in_test(self, s: ir.Loop, start: str, turns: int, test: _Test) -> None:
+    def _count_in_test(self, s: ir.Loop, start: str, left: str, test: _Test) -> None:
         """The loop then has a single way out, which lets the driver move its test to the end."""
         out = self.out
-        with self.checks.marked():
-            left = out.compute("mov.u32", ir.U32, str(turns + 1), name="turns_to_poll")
         out.place(start)
         self.statements(test.head)
         holds = out.operand(test.condition)

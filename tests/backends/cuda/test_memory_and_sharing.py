@@ -24,7 +24,7 @@ def pool_bytes_in_use(cuda):
 
 
 def test_out_of_memory_is_a_memory_error_and_the_backend_goes_on(cuda):
-    for nbytes in (cuda._allocator.total - 1024, 2**70):
+    for nbytes in (cuda._allocator.total, 2**70):
         with pytest.raises(MemoryError, match="no room"):
             cuda.allocate(nbytes)
     assert kaio_nb.to_device(np.ones(3), backend="cuda").numpy().sum() == 3
