@@ -261,6 +261,7 @@ class Function:
     block: Dim3 | None = None
     warp_size: int = 32
     wraps: bool = False
+    runs_past_faults: bool = False  # so one access's check says nothing about a later one
     grid_limit: Dim3 | None = None
 
     def layout(self) -> list[Buffer | Temp]:

@@ -25,9 +25,10 @@ def constant_address(access: ir.Access) -> int | None:
 class Memory:
     """A remembered value is filed under version numbers, so forgetting is only counting up."""
 
-    def __init__(self, known: Scoped[Hashable, ir.Operand], checked: bool) -> None:
+    def __init__(self, known: Scoped[Hashable, ir.Operand], checked: bool, learns: bool) -> None:
         self.known = known
         self.checked = checked
+        self.learns = learns  # from the checks that a thread has passed
         self.version = 0
         self.versions: dict[Hashable, int] = {}
 
@@ -44,7 +45,7 @@ class Memory:
         if isinstance(index, ir.Const) and isinstance(extent, ir.Const):
             return not 0 <= index.value < extent.value
         key = ("checked", index, extent)
-        if key in self.known:
+        if self.learns and key in self.known:
             return False
         self.known.set(key, ir.TRUE)
         return True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kaio_nb import ir
 from kaio_nb.passes.dead_code import remove_dead_code
 from kaio_nb.passes.expansion import inline_library
@@ -22,6 +24,7 @@ def expand(function: ir.Function, target: Target) -> ir.Function:
 
 def optimise(function: ir.Function, target: Target, checked: bool) -> ir.Function:
     """Do all that does not depend on the launch. Set `function.block` first, if it is known."""
+    function = replace(function, runs_past_faults=target.runs_past_faults)
     function = _unrolled(run(simplify, function, checked), target)
     if (split := run(split_local_arrays, function)) is not function:
         function = run(simplify, split)

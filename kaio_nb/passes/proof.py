@@ -143,7 +143,7 @@ class _Prover(Bounds):
         for position, axis in enumerate(s.access.axes):
             if axis.checked:
                 self.safe[s, position] = safe = self.is_below(axis.index, axis.extent)
-                if not safe:
+                if not safe and not self.function.runs_past_faults:
                     self.compare("lt", axis.index, axis.extent)
                     self.restrict(axis.index, (0, UNKNOWN[1]))
 

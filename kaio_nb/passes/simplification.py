@@ -49,7 +49,7 @@ class _Simplifier(Numbering):
         self.function = function
         self.checked = checked
         self.unrolling = unrolling
-        self.memory = Memory(self.known, checked)
+        self.memory = Memory(self.known, checked, not function.runs_past_faults)
         self.summaries = Summaries()
         self.values: dict[ir.Temp, ir.Operand] = {}
         self.variables: Variables = {}

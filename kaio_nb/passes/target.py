@@ -16,12 +16,14 @@ class Target:
     the type that "T" stands for (bool where there is none). Passes expand the others.
 
     A constant loop is unrolled unasked while that gives at most `unroll_budget` statements.
+    A target that `runs_past_faults` lets a thread go on after an access has failed its check.
     """
 
     name: str
     native: frozenset[tuple[str, ir.Scalar]] = frozenset()
     unroll_budget: int = 512
     warp_size: int = 32
+    runs_past_faults: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,172 @@
+"""A kernel in native code, and how a launch of it is spread over threads."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+import time
+from functools import partial
+
+from kaio_nb import ir
+from kaio_nb.backends import records
+from kaio_nb.backends.cpu.loader import Loaded, pause_address
+from kaio_nb.backends.cpu.workers import Arena, Pool, Worker
+from kaio_nb.backends.protocol import Launch, Outcome, Pointer, Program, Record
+from kaio_nb.codegen import status
+from kaio_nb.codegen.llvm import abi
+from kaio_nb.codegen.llvm.machine import Machine
+from kaio_nb.codegen.llvm.module import write_module
+
+# Work is counted in statements that one thread runs.
+_ALONE_WORK = 1 << 21  # less than this is over before another thread would have woken
+_CHUNK_WORK = 1 << 21  # claimed at a time, at most
+_SLICE_WORK = 1 << 26  # what the caller's own thread runs before it looks for an interrupt
+_GUESSED_TURNS = 1 << 10  # of a loop whose bounds are not constants
+_CHUNKS_PER_WORKER = 8
+
+_TICK_SECONDS = 0.02
+_MAX_WAITING_BLOCKS = 1024  # that can run at once, as a GPU's resident blocks do
+_FAULT_GRACE_SECONDS = 0.5  # for earlier blocks, which may be waiting for the faulted one
+_EVERYTHING = 1 << 62
+
+
+class CpuProgram(Program):
+    def __init__(self, function: ir.Function, machine: Machine, pool: Pool) -> None:
+        assert function.block is not None
+        module = write_module(function, function.block, machine)
+        self.function = function
+        self.pool = pool
+        self.code = Loaded(machine.object_code(module.text), machine)
+        self.sites, self.arena_bytes = module.sites, module.arena_bytes
+        self.polls, self.waits = module.polls, module.waits
+        self.prints = any(isinstance(site, ir.Print) for site in self.sites)
+        self.block_work = (1 + _work(function.body)) * math.prod(function.block)
+        layout = function.layout()
+        self._words = ctypes.c_int64 * (abi.VALUES + len(layout))
+        self._packing = struct.Struct(f"<{abi.VALUES - abi.LIMIT}q{''.join(map(_code, layout))}")
+        self._arrays = [at for at, v in enumerate(layout) if isinstance(v, ir.Buffer)]
+        self._halves = [
+            (at, v.type)
+            for at, v in enumerate(layout)
+            if isinstance(v, ir.Temp) and v.type in (ir.F16, ir.BF16)
+        ]
+
+    def launch(self, launch: Launch) -> Outcome:
+        blocks = launch.grid[0] * launch.grid[1] * launch.grid[2]
+        is_small = not self.polls and blocks * self.block_work <= _ALONE_WORK
+        count = 1 if is_small else min(self.pool.size, blocks)
+        chunk = blocks
+        if self.waits:
+            chunk = 1
+        elif not is_small:
+            fair = blocks // (count * _CHUNKS_PER_WORKER)
+            chunk = max(1, min(fair, _CHUNK_WORK // self.block_work))
+        words = self._pack(launch, blocks, chunk)
+        arenas = [self._arena(launch) for _ in range(count)]
+        if is_small:
+            self.code.run(words, arenas[0].address, 1)
+        else:
+            self._spread(launch, words, arenas)
+        if words[abi.LIMIT] == blocks and not self.prints:
+            self.pool.give_back(arenas)
+            return Outcome(self.function, launch)
+        return self._outcome(launch, arenas)
+
+    def _pack(self, launch: Launch, blocks: int, chunk: int) -> ctypes.Array[ctypes.c_int64]:
+        values = list(launch.values)
+        for at in self._arrays:
+            pointer = values[at]
+            assert isinstance(pointer, Pointer)
+            values[at] = pointer.memory.address + pointer.offset
+        for at, type in self._halves:
+            half = values[at]
+            assert not isinstance(half, Pointer)
+            values[at] = ir.const(type, half).bits
+        words = self._words()
+        header = (blocks, chunk, *launch.grid, launch.shared_bytes, pause_address())
+        self._packing.pack_into(words, 8 * abi.LIMIT, *header, *values)
+        return words
+
+    def _arena(self, launch: Launch) -> Arena:
+        arena = self.pool.take(self.arena_bytes + launch.shared_bytes)
+        if self.prints:
+            arena.expect_prints()
+        return arena
+
+    def _spread(
+        self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arenas: list[Arena]
+    ) -> None:
+        """Native code holds an interrupt back, so this thread helps only in short slices."""
+        blocks, chunk_work = words[abi.LIMIT], words[abi.CHUNK] * self.block_work
+        helps = not self.polls and chunk_work <= _SLICE_WORK
+        workers: list[Worker] = []
+
+        def hire(count: int) -> None:
+            for worker in self.pool.workers(count)[len(workers) :]:
+                if len(arenas) <= len(workers):
+                    arenas.append(self._arena(launch))
+                worker.start(partial(self._work, launch, words, arenas[len(workers)]))
+                workers.append(worker)
+
+        try:
+            hire(len(arenas) - helps)
+            while helps and words[abi.NEXT] < words[abi.LIMIT]:
+                self.code.run(words, arenas[-1].address, _SLICE_WORK // chunk_work)
+            claimed, faulted = -1, math.inf
+            while not all(worker.wait(_TICK_SECONDS) for worker in workers):
+                if not self.waits:
+                    continue
+                if words[abi.LIMIT] < blocks:
+                    faulted = min(faulted, time.monotonic())
+                    if time.monotonic() > faulted + _FAULT_GRACE_SECONDS:
+                        words[abi.LIMIT] = abi.STOP
+                elif claimed == words[abi.NEXT] < blocks:
+                    # The running blocks may be waiting for ones that have not started.
+                    hire(min(4 * len(workers), blocks, _MAX_WAITING_BLOCKS))
+                claimed = words[abi.NEXT]
+        except BaseException:
+            words[abi.LIMIT] = abi.STOP
+            self.pool.settle()
+            raise
+        finally:
+            self.pool.shrink()
+
+    def _work(self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arena: Arena) -> None:
+        """The arguments keep the arrays, the launch's words and the arena alive."""
+        self.code.run(words, arena.address, _EVERYTHING)
+
+    def _outcome(self, launch: Launch, arenas: list[Arena]) -> Outcome:
+        faults: list[Record] = []
+        printed: list[list[int]] = []
+        attempted = 0
+        for arena in arenas:
+            if fault := records.decode(arena.words[abi.FAULT : abi.PRINTS], self.sites):
+                faults.append(fault)
+            if arena.prints is not None:
+                attempted += arena.words[abi.PRINTS]
+                printed += arena.prints[: arena.words[abi.PRINTS]].tolist()
+        # Each worker kept its first prints, so the lowest blocks' are all here, on any machine.
+        printed.sort(key=lambda words: words[status.BLOCK])
+        kept = (records.decode(words, self.sites) for words in printed[: status.MAX_PRINTS])
+        prints = [record for record in kept if record]
+        first = min(faults, key=lambda fault: fault.block, default=None)
+        return Outcome(self.function, launch, first, prints, attempted - len(prints))
+
+
+def _code(value: ir.Buffer | ir.Temp) -> str:
+    """How `struct` packs a launch value into a word."""
+    if isinstance(value, ir.Buffer) or value.type is ir.U64:
+        return "Q"
+    return "d" if value.type in (ir.F32, ir.F64) else "q"
+
+
+def _work(body: ir.Body) -> int:
+    total = len(body)
+    for s in body:
+        turns = _GUESSED_TURNS if isinstance(s, (ir.Loop, ir.For)) else 1
+        if isinstance(s, ir.For):
+            bounds = [int(o.value) for o in ir.operands(s) if isinstance(o, ir.Const)]
+            turns = max(0, -((bounds[0] - bounds[1]) // bounds[2])) if len(bounds) == 3 else turns
+        total += turns * sum(map(_work, ir.bodies(s)))
+    return total

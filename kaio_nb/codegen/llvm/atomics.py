@@ -1,0 +1,103 @@
+"""Atomic operations. A block runs on one worker, so those on shared memory take no lock."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from kaio_nb import ir
+from kaio_nb.codegen.llvm.addresses import Address
+from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.values import LLVM_TYPES, Value, Vector, is_uniform, number, uniform
+
+_ORDER = "acq_rel"
+
+
+class Atomics:
+    def __init__(self, op: Arithmetic, body: ir.Body) -> None:
+        self.op = op
+        self.lanes = op.lanes
+        self.code = op.lanes.code
+        results = {s.dest for s in ir.walk(body) if isinstance(s, ir.Atomic)}
+        self._read = results and {o for s in ir.walk(body) for o in ir.operands(s) if o in results}
+
+    def is_read(self, s: ir.Atomic) -> bool:
+        return s.dest in self._read
+
+    def combine(self, s: ir.Atomic, address: Address, data: Sequence[Value]) -> bool:
+        """Make one update for all the lanes, if they share an element and ignore its old value."""
+        name, type = s.name.removeprefix("atomic_"), s.access.type
+        if self.is_read(s) or not is_uniform(address.offsets) or name in ("exch", "cas"):
+            return False
+        if not type.is_int and not (name == "add" and type is not ir.F16):
+            return False
+        code, lanes, value = self.code, self.lanes, data[0]
+        if lanes.mask is not None:
+            neutral = {"min": type.max, "max": type.min, "and": -1}.get(name, 0)
+            nothing = number(type, -0.0 if type.is_float else neutral)
+            value = self.op("select", Vector(ir.BOOL, lanes.mask), value, nothing)
+        t, vector = LLVM_TYPES[type], (lanes.types[type], lanes.vector(value))
+        if type.is_float:
+            # The terms are added one by one, as some order of the threads would add them.
+            function = f"llvm.vector.reduce.fadd.v{lanes.width}f{type.bits}"
+            self._replace(
+                s,
+                address.pointer,
+                lambda old: uniform(
+                    type, code.value(code.intrinsic(function, t, (t, lanes.scalar(old)), vector))
+                ),
+            )
+            return True
+        function = f"llvm.vector.reduce.{_signed(name, type)}.v{lanes.width}i{type.bits}"
+        self.update(
+            s, address.pointer, [uniform(type, code.value(code.intrinsic(function, t, vector)))]
+        )
+        return True
+
+    def update(self, s: ir.Atomic, pointer: str, data: Sequence[Value]) -> Value:
+        """One lane's operation. Gives the old value."""
+        op, code, lanes = self.op, self.code, self.lanes
+        name, type = s.name.removeprefix("atomic_"), s.access.type
+        word = ir.integer(type.size, signed=False)
+        if s.access.buffer.space == "global" and (type.is_int or name in ("exch", "cas")):
+            t = LLVM_TYPES[word]
+            args = ", ".join(f"{t} {lanes.scalar(op.bitcast(value, word))}" for value in data)
+            if name == "cas":
+                pair = code.value(f"cmpxchg ptr {pointer}, {args} {_ORDER} acquire")
+                old = code.value(f"extractvalue {{{t}, i1}} {pair}, 0")
+            else:
+                kind = "xchg" if name == "exch" else _signed(name, type).removeprefix("s")
+                old = code.value(f"atomicrmw {kind} ptr {pointer}, {args} {_ORDER}")
+            return op.bitcast(uniform(word, old), type)
+
+        def updated(old: Value) -> Value:
+            if name == "exch":
+                return data[0]
+            if name == "cas":
+                expected = op("eq", op.bitcast(old, word), op.bitcast(data[0], word))
+                return op("select", expected, data[1], old)
+            if type is ir.F16:
+                return op.cast(op(name, op.cast(old, ir.F32), op.cast(data[0], ir.F32)), type)
+            return op(name, old, data[0])
+
+        return self._replace(s, pointer, updated)
+
+    def _replace(self, s: ir.Atomic, pointer: str, updated: Callable[[Value], Value]) -> Value:
+        op, code, lanes, type = self.op, self.code, self.lanes, s.access.type
+        if s.access.buffer.space != "global":
+            t = LLVM_TYPES[type]
+            old = uniform(type, code.value(f"load {t}, ptr {pointer}"))
+            code.do(f"store {t} {lanes.scalar(updated(old))}, ptr {pointer}")
+            return old
+        word = ir.integer(type.size, signed=False)
+        t, retry = LLVM_TYPES[word], code.label("retry")
+        code.place(retry)
+        seen = code.value(f"load atomic {t}, ptr {pointer} monotonic, align {type.size}")
+        old = op.bitcast(uniform(word, seen), type)
+        new = lanes.scalar(op.bitcast(updated(old), word))
+        pair = code.value(f"cmpxchg ptr {pointer}, {t} {seen}, {t} {new} {_ORDER} acquire")
+        code.leave_unless(code.value(f"extractvalue {{{t}, i1}} {pair}, 1"), retry, likely=True)
+        return old
+
+
+def _signed(name: str, type: ir.Scalar) -> str:
+    return ("s" if type.is_signed else "u") + name if name in ("min", "max") else name

@@ -1,0 +1,68 @@
+"""Finds where lanes can leave each statement for, and whether others stay behind when they do."""
+
+from __future__ import annotations
+
+from kaio_nb import ir
+from kaio_nb.passes.uniformity import Level, Uniformity
+
+# Where an exit goes: its kind, and its label unless it is a return.
+Goal = tuple[type, ir.Label | None]
+RETURN: Goal = (ir.Return, None)
+
+_WORK = (ir.Load, ir.Store, ir.Atomic, ir.Together, ir.Loop, ir.For)
+
+
+def goal(exit: ir.Break | ir.Continue | ir.Return) -> Goal:
+    return RETURN if isinstance(exit, ir.Return) else (type(exit), exit.label)
+
+
+class Flow:
+    """
+    parting   the goals that some lanes may reach before others
+    escapes   for a statement or a goal, the outer goals that are reached from inside it
+    size      the statements in a statement, itself included
+    working   the statements that run faster with all lanes on: they hold accesses or loops
+    """
+
+    def __init__(self, body: ir.Body, uniformity: Uniformity) -> None:
+        self.uniformity = uniformity
+        self.parting: set[Goal] = set()
+        self.escapes: dict[ir.Statement | Goal, set[Goal]] = {}
+        self.size: dict[ir.Statement, int] = {}
+        self.working: set[ir.Statement] = set()
+        self._body(body)
+
+    def varies(self, s: ir.Statement) -> bool:
+        return any(self.uniformity.value(o) < Level.WARP for o in ir.operands(s))
+
+    def _body(self, body: ir.Body) -> set[Goal]:
+        goals: set[Goal] = set()
+        for s in body:
+            self.size[s] = 1
+            if isinstance(s, _WORK):
+                self.working.add(s)
+            if isinstance(s, (ir.Break, ir.Continue, ir.Return)):
+                goals.add(goal(s))
+            elif isinstance(s, (ir.If, ir.Block, ir.Loop, ir.For)):
+                self.escapes[s] = self._nested(s)
+                goals |= self.escapes[s]
+        return goals
+
+    def _nested(self, s: ir.If | ir.Block | ir.Loop | ir.For) -> set[Goal]:
+        goals: set[Goal] = set()
+        for body in ir.bodies(s):
+            goals |= self._body(body)
+            self.size[s] += sum(self.size[inner] for inner in body)
+            if not self.working.isdisjoint(body):
+                self.working.add(s)
+        if isinstance(s, ir.If):
+            if self.varies(s):
+                self.parting |= goals
+            return goals
+        if self.varies(s):
+            self.parting.add((ir.Break, s.label))
+        for own in ((ir.Continue, s.label), (ir.Break, s.label)):
+            goals = self.escapes[own] = goals - {own}
+            if own in self.parting:
+                self.parting |= goals
+        return goals

@@ -1,0 +1,82 @@
+"""Deals a block's threads into groups of lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from kaio_nb import ir
+from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.machine import Machine
+from kaio_nb.codegen.llvm.values import Ramp, Value, number
+from kaio_nb.errors import Dim3
+
+
+@dataclass(frozen=True)
+class Group:
+    """`present` says which lanes hold a thread."""
+
+    number: Value
+    thread: Value
+    present: Value
+    positions: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A group lies within one row of the block, unless it is a warp that has to be `flat`."""
+
+    block: Dim3
+    width: int
+    flat: bool
+
+    @staticmethod
+    def choose(function: ir.Function, block: Dim3, machine: Machine) -> Grouping:
+        if any(
+            isinstance(s, ir.Together) or (isinstance(s, ir.Barrier) and s.scope == "warp")
+            for s in ir.walk(function.body)
+        ):
+            return Grouping(block, 32, flat=block[0] % 32 != 0 and block[1:] != (1, 1))
+        if block[0] < 4 and block[1:] != (1, 1):
+            return Grouping(block, machine.width, flat=True)
+        return Grouping(block, min(machine.width, 1 << (block[0] - 1).bit_length()), flat=False)
+
+    @property
+    def shape(self) -> Dim3:
+        """The threads along each axis that groups are dealt from."""
+        return (math.prod(self.block), 1, 1) if self.flat else self.block
+
+    @property
+    def counts(self) -> Dim3:
+        x, y, z = self.shape
+        return -(-x // self.width), y, z
+
+    def as_warps(self, function: ir.Function) -> ir.Function:
+        """The function as uniformity analysis should see it, with a warp for each group."""
+        _, y, z = self.block
+        block = self.block if self.flat else (self.counts[0] * self.width, y, z)
+        return replace(function, block=block, warp_size=self.width)
+
+    @contextmanager
+    def each(self, op: Arithmetic) -> Iterator[Group]:
+        """The loops over a block's groups."""
+        (nx, ny, nz), (bx, by, _) = self.counts, self.shape
+        with ExitStack() as loops:
+            z, y, column = (
+                Ramp(ir.I32, loops.enter_context(op.lanes.code.count(n, "group")) if n > 1 else "")
+                for n in (nz, ny, nx)
+            )
+            x = op("add", op("mul", column, self.width), Ramp(ir.I32, "", 0, 1))
+            row = op("add", op("mul", z, by), y)
+            thread = op("add", op("mul", row, bx), x)
+            present = op("lt", x, bx) if bx % self.width else number(ir.BOOL, True)
+            place: list[Value] = [x, y, z]
+            if self.flat:
+                bx, by, _ = self.block
+                rows = op("quot", x, bx)
+                place = [op("rem", x, bx), op("rem", rows, by), op("quot", rows, by)]
+            positions = {f"thread_idx.{axis}": v for axis, v in zip("xyz", place, strict=True)}
+            positions["lane_id"] = op("and", thread, 31)
+            yield Group(op("add", op("mul", row, nx), column), thread, present, positions)

@@ -1,0 +1,155 @@
+"""The processor to compile for, and LLVM's steps from text to object code."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from kaio_nb.errors import BackendUnavailable
+
+# llvmlite takes its own lock for each call, but a target machine serves one module at a time.
+LOCK = threading.RLock()
+
+_AVX2 = "+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt"
+_PROCESSORS = {
+    "x86-64": ("x86_64", "x86-64", ""),
+    "avx2": ("x86_64", "x86-64-v3", _AVX2),
+    "avx512": ("x86_64", "x86-64-v4", f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+    "arm64": ("aarch64", "generic", "+neon"),
+}
+_SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-darwin", "windows": "pc-windows-msvc"}
+
+# All that object code may call: LLVM uses these where the processor lacks an instruction.
+RUNTIME_SYMBOLS = (
+    *(name + suffix for name in ("fma", "floor", "ceil", "trunc", "rint") for suffix in ("", "f")),
+    "memcpy",
+    "memmove",
+    "memset",
+)
+WINDOWS_STACK_PROBE = "__chkstk"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Everything besides the text that object code depends on."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @cached_property
+    def has(self) -> frozenset[str]:
+        return frozenset(f[1:] for f in self.features.split(",") if f.startswith("+"))
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def width(self) -> int:
+        """The lanes in a group: two registers of f32 on most machines, to hide their latency."""
+        return 16 if "avx2" in self.has else 8
+
+    @property
+    def converts_f16(self) -> bool:
+        return "f16c" in self.has or self.triple.startswith(("aarch64", "arm64"))
+
+    def masks(self, size: int) -> bool:
+        """Whether it has masked loads and stores for elements of `size` bytes."""
+        return ("avx2" if size >= 4 else "avx512bw") in self.has
+
+    def gathers(self, size: int) -> bool:
+        return size >= 4 and "avx2" in self.has
+
+    def scatters(self, size: int) -> bool:
+        return size >= 4 and "avx512f" in self.has
+
+    def runs(self, other: Machine) -> bool:
+        return other.triple == self.triple and other.has <= self.has | {"neon"}
+
+    def object_code(self, text: str) -> bytes:
+        with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
+            return bytes(_target_machine(self).emit_object(module))
+
+    def assembly(self, text: str) -> str:
+        with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
+            return str(_target_machine(self).emit_assembly(module))
+
+    def _optimised(self, text: str, context: Any) -> Any:
+        """The text is already vectorised and free of repeats, so few passes earn their time."""
+        llvm, target = _llvm(), _target_machine(self)
+        module = llvm.parse_assembly(text, context)
+        module.data_layout = str(target.target_data)
+        if os.environ.get("KAIO_VERIFY"):
+            module.verify()
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            with llvm.create_pass_builder(
+                target, llvm.create_pipeline_tuning_options(1)
+            ) as builder:
+                passes.run(module, builder)
+        return module
+
+    def target_machine(self) -> Any:
+        """A new one, for an engine to own."""
+        llvm = _llvm()
+        features = self.features
+        if "avx2" in self.has:
+            # Otherwise LLVM writes a gather as a branch for each lane, and 512 bits as two halves.
+            features += ",+fast-gather,-prefer-256-bit"
+        near = self.is_x86 and "linux" in self.triple
+        triple = self.triple + "-elf" * ("windows" in self.triple)  # the JIT links only ELF there
+        return llvm.Target.from_triple(triple).create_target_machine(
+            cpu=self.cpu,
+            features=features,
+            opt=2,
+            reloc="pic" if near else "default",
+            codemodel="small" if near else "jitdefault",
+            jit=True,
+        )
+
+
+@cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+@cache
+def _target_machine(machine: Machine) -> Any:
+    return machine.target_machine()
+
+
+@cache
+def host() -> Machine:
+    llvm = _llvm()
+    features = llvm.get_host_cpu_features().flatten()
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def named(name: str | None) -> Machine:
+    """A processor such as "avx2", or with a system as in "arm64-macos". The default is KAIO_CPU."""
+    name = name or os.environ.get("KAIO_CPU") or "native"
+    if name == "native":
+        return host()
+    processor, _, system = name.rpartition("-")
+    if system not in _SYSTEMS:
+        processor, system = name, ""
+    if processor not in _PROCESSORS:
+        raise BackendUnavailable(
+            f"there is no processor called {name!r}",
+            hint=f"use native or one of {', '.join(_PROCESSORS)}, "
+            f"to which you may add -{', -'.join(_SYSTEMS)}",
+        )
+    architecture, cpu, features = _PROCESSORS[processor]
+    own, _, own_system = host().triple.partition("-")
+    if architecture == own.replace("arm64", "aarch64"):
+        architecture = own
+    return Machine(f"{architecture}-{_SYSTEMS.get(system, own_system)}", cpu, features)

@@ -1,0 +1,237 @@
+"""Loads and stores, each in the cheapest form that its address allows, and their checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from kaio_nb import ir
+from kaio_nb.codegen.llvm.addresses import Address, Addresses
+from kaio_nb.codegen.llvm.atomics import Atomics
+from kaio_nb.codegen.llvm.lanes import Lanes
+from kaio_nb.codegen.llvm.reports import Reports
+from kaio_nb.codegen.llvm.values import (
+    LLVM_TYPES,
+    Ramp,
+    Value,
+    Vector,
+    guess,
+    is_uniform,
+    number,
+    uniform,
+)
+
+Accessing = ir.Load | ir.Store | ir.Atomic
+
+
+class Memory:
+    def __init__(self, addresses: Addresses, atomics: Atomics, reports: Reports) -> None:
+        self.addresses = addresses
+        self.atomics = atomics
+        self.reports = reports
+        self.op = addresses.op
+        self.lanes = addresses.lanes
+        self.code = addresses.code
+        self.machine = addresses.lanes.machine
+
+    def access(self, s: Accessing, values: Sequence[Value]) -> Value | None:
+        """`values` are those of the statement's operands."""
+        split = 1 + 3 * len(s.access.axes)
+        place, data = values[:split], list(values[split:])
+        if s.access.type is ir.BOOL:
+            data = [self.op.cast(value, ir.U8) for value in data]
+
+        def unchecked() -> Value | None:
+            return self._together(s, self.addresses.of(s.access, place), data)
+
+        if s.access.checked:
+            with self.code.checking():
+                fine = self.lanes.all_true(self._in_bounds(s.access, place))
+            result = self.lanes.either(fine, unchecked, lambda: self._with_faults(s, place, data))
+        else:
+            result = unchecked()
+        return result and self.op.cast(result, s.access.type)
+
+    def _in_bounds(self, access: ir.Access, place: Sequence[Value]) -> Value:
+        tests = []
+        for axis, index, extent in zip(access.axes, place[1::3], place[2::3], strict=True):
+            if axis.checked:
+                type = ir.integer(index.type.size, signed=False)
+                tests.append(self.op("lt", self.op.cast(index, type), self.op.cast(extent, type)))
+        return reduce(lambda a, b: self.op("and", a, b), tests)
+
+    def _with_faults(self, s: Accessing, place: Sequence[Value], data: list[Value]) -> Value | None:
+        """Go lane by lane. One that is out of bounds gets zero."""
+        code, lanes = self.code, self.lanes
+        with code.checking():
+            self._clear_results(s)
+            with lanes.each(lanes.bits(lanes.mask), [*place, *data]) as (lane, own):
+                place, data = own[: len(place)], own[len(place) :]
+                lanes.either(
+                    lanes.scalar(self._in_bounds(s.access, place)),
+                    lambda: self._alone(
+                        s, self.addresses.of(s.access, place, lane).pointer, lane, data
+                    ),
+                    lambda: self.reports.fault(s, lane, [*place[1::3], *place[2::3]]),
+                )
+            return self._results(s)
+
+    def _together(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
+        if isinstance(s, ir.Atomic):
+            if self.atomics.combine(s, address, data):
+                return number(s.access.type, 0)
+        elif not s.volatile:
+            return self._plain(s, address, data)
+        return self._lane_by_lane(s, address, data)
+
+    def _plain(self, s: ir.Load | ir.Store, address: Address, data: list[Value]) -> Value | None:
+        type, offsets = _stored(s), address.offsets
+        step = guess(offsets)
+
+        def scattered() -> Value | None:
+            return self._scatter(s, address, data[0]) if data else self._gather(type, address)
+
+        if step not in (0, type.size):
+            return scattered()
+        in_arena = s.access.buffer.space in ("shared", "local")
+        if step and self.lanes.mask and not in_arena and not self.machine.masks(type.size):
+            return scattered()
+        if isinstance(offsets, Ramp):
+            return self._regular(type, address.pointer, step, data, in_arena)
+        op, lanes = self.op, self.lanes
+        starts = op("sub", offsets, Ramp(offsets.type, "", 0, step)) if step else offsets
+        start = lanes.first(starts)
+
+        def as_guessed() -> Value | None:
+            pointer = self.code.offset(address.pointer, lanes.scalar(op.cast(start, ir.I64)))
+            result = self._regular(type, pointer, step, data, in_arena)
+            return result and Vector(type, lanes.vector(result))
+
+        result = lanes.either(lanes.all_true(op("eq", starts, start)), as_guessed, scattered)
+        if isinstance(result, Vector) and not step:
+            result.guess = 0
+        return result
+
+    def _regular(
+        self, type: ir.Scalar, pointer: str, step: int, data: list[Value], in_arena: bool
+    ) -> Value | None:
+        """The lanes share one element, or theirs lie side by side."""
+        code, lanes, mask = self.code, self.lanes, self.lanes.mask
+        where = f"ptr {pointer}, align 1"
+        if not step:
+            if not data:
+                return uniform(type, code.value(f"load {LLVM_TYPES[type]}, {where}"))
+            code.do(f"store {LLVM_TYPES[type]} {lanes.scalar(lanes.first(data[0]))}, {where}")
+            return None
+        t = lanes.types[type]
+        if mask is None or in_arena:
+            # Only this worker uses its arena, so lanes that are off may be read and written back.
+            if not data:
+                return Vector(type, code.value(f"load {t}, {where}"))
+            new = lanes.vector(data[0])
+            if mask is not None:
+                new = lanes.blend(type, mask, new, code.value(f"load {t}, {where}"))
+            code.do(f"store {t} {new}, {where}")
+            return None
+        if not data:
+            return Vector(
+                type, code.value(_masked(self.lanes, "load", type, ("ptr", pointer), mask))
+            )
+        code.do(_masked(self.lanes, "store", type, ("ptr", pointer), mask, data[0]))
+        return None
+
+    def _gather(self, type: ir.Scalar, address: Address) -> Value:
+        lanes, mask, offsets = self.lanes, self.lanes.mask, _compact(address.offsets)
+        if mask is not None and not self.machine.gathers(type.size):
+            # Reading an active lane's element again is cheaper than a branch for each lane.
+            offsets = self.op("select", Vector(ir.BOOL, mask), offsets, lanes.first(offsets))
+            mask = None
+        return gather(lanes, type, address.pointer, offsets, mask)
+
+    def _scatter(self, s: Accessing, address: Address, value: Value) -> None:
+        if self.machine.scatters(value.type.size):
+            pointers = _pointers(self.lanes, address.pointer, _compact(address.offsets))
+            self.code.do(
+                _masked(self.lanes, "scatter", value.type, pointers, self.lanes.mask, value)
+            )
+        else:
+            self._lane_by_lane(s, address, [value])
+
+    def _lane_by_lane(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
+        lanes = self.lanes
+        self._clear_results(s)
+        with lanes.each(lanes.bits(lanes.mask), [address.offsets, *data]) as (lane, own):
+            pointer = self.code.offset(address.pointer, lanes.scalar(self.op.cast(own[0], ir.I64)))
+            self._alone(s, pointer, lane, own[1:])
+        return self._results(s)
+
+    def _alone(self, s: Accessing, pointer: str, lane: str, data: Sequence[Value]) -> None:
+        """One lane's access. Its result goes to that lane of the first scratch vector."""
+        code, lanes, type = self.code, self.lanes, _stored(s)
+        t = LLVM_TYPES[type]
+        if isinstance(s, ir.Atomic):
+            result = lanes.scalar(self.atomics.update(s, pointer, data))
+        elif isinstance(s, ir.Load):
+            result = code.value(f"load {'volatile ' * s.volatile}{t}, ptr {pointer}, align 1")
+        else:
+            value = lanes.scalar(data[0])
+            code.do(f"store {'volatile ' * s.volatile}{t} {value}, ptr {pointer}, align 1")
+            return
+        if self._has_result(s):
+            code.do(f"store {t} {result}, ptr {lanes.element(lanes.scratch(0), type, lane)}")
+
+    def _has_result(self, s: Accessing) -> bool:
+        return isinstance(s, ir.Load) or (isinstance(s, ir.Atomic) and self.atomics.is_read(s))
+
+    def _clear_results(self, s: Accessing) -> None:
+        if self._has_result(s):
+            t = self.lanes.types[_stored(s)]
+            self.code.do(f"store {t} zeroinitializer, ptr {self.lanes.scratch(0)}, align 64")
+
+    def _results(self, s: Accessing) -> Value | None:
+        type = _stored(s)
+        if not self._has_result(s):
+            return None if isinstance(s, ir.Store) else number(type, 0)
+        t = self.lanes.types[type]
+        return Vector(type, self.code.value(f"load {t}, ptr {self.lanes.scratch(0)}, align 64"))
+
+
+def gather(lanes: Lanes, type: ir.Scalar, pointer: str, offsets: Value, mask: str | None) -> Vector:
+    pointers = _pointers(lanes, pointer, offsets)
+    return Vector(type, lanes.code.value(_masked(lanes, "gather", type, pointers, mask)))
+
+
+def _pointers(lanes: Lanes, pointer: str, offsets: Value) -> tuple[str, str]:
+    indices = f"{lanes.types[offsets.type]} {lanes.vector(offsets)}"
+    return f"<{lanes.width} x ptr>", lanes.code.pure(f"getelementptr i8, ptr {pointer}, {indices}")
+
+
+def _masked(
+    lanes: Lanes,
+    kind: str,
+    type: ir.Scalar,
+    pointer: tuple[str, str],
+    mask: str | None,
+    value: Value | None = None,
+) -> str:
+    """The call of a masked load, store, gather or scatter. `pointer` is (type, value)."""
+    t = lanes.types[type]
+    element = f"{'f' if type in (ir.F32, ir.F64) else 'i'}{type.bits}"
+    pointers = "p0" if pointer[0] == "ptr" else f"v{lanes.width}p0"
+    name = f"llvm.masked.{kind}.v{lanes.width}{element}.{pointers}"
+    flags = (lanes.flags_type, "splat (i1 true)" if mask is None else lanes.flags(mask))
+    alignment = ("i32", str(type.size))
+    if value is None:
+        return lanes.code.intrinsic(name, t, pointer, alignment, flags, (t, "zeroinitializer"))
+    return lanes.code.intrinsic(name, "void", (t, lanes.vector(value)), pointer, alignment, flags)
+
+
+def _stored(s: Accessing) -> ir.Scalar:
+    return ir.U8 if s.access.type is ir.BOOL else s.access.type
+
+
+def _compact(offsets: Value) -> Value:
+    """Narrow offsets make for half as many gathers."""
+    if isinstance(offsets, Ramp) and not is_uniform(offsets) and abs(offsets.step) < 1 << 25:
+        return Ramp(ir.I32, "", 0, offsets.step)
+    return offsets

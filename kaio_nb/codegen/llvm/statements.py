@@ -1,0 +1,101 @@
+"""Writes the statements that hold no others, for one group of lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kaio_nb import ir
+from kaio_nb.codegen.llvm import warps
+from kaio_nb.codegen.llvm.memory import Memory
+from kaio_nb.codegen.llvm.values import (
+    LLVM_TYPES,
+    Value,
+    Vector,
+    constant,
+    guess,
+    is_uniform,
+    uniform,
+)
+from kaio_nb.passes.uniformity import Level, Uniformity
+
+
+class Statements:
+    """`positions` gives the operations with no operands. `exports` are called with a new value."""
+
+    def __init__(self, memory: Memory, uniformity: Uniformity) -> None:
+        self.memory = memory
+        self.uniformity = uniformity
+        self.op = memory.op
+        self.lanes = memory.lanes
+        self.code = memory.code
+        self.reports = memory.reports
+        self.values: dict[ir.Temp, Value] = {}
+        self.positions: dict[str, Value] = {}
+        self.exports: dict[ir.Temp, Callable[[Value], None]] = {}
+        self.variables: dict[ir.Slot, str] = {}
+        self._guesses: dict[ir.Slot, int | None] = {}
+
+    def value(self, operand: ir.Operand) -> Value:
+        return constant(operand) if isinstance(operand, ir.Const) else self.values[operand]
+
+    def define(self, temp: ir.Temp, value: Value) -> None:
+        if not is_uniform(value) and self.uniformity.value(temp) >= Level.WARP:
+            value = self.lanes.first(value)
+        self.values[temp] = value
+        if temp in self.exports:
+            self.exports[temp](value)
+
+    def is_scalar(self, slot: ir.Slot) -> bool:
+        return self.uniformity.slot(slot) >= Level.WARP
+
+    def held_as(self, slot: ir.Slot) -> str:
+        return (LLVM_TYPES if self.is_scalar(slot) else self.lanes.types)[slot.type]
+
+    def variable(self, slot: ir.Slot) -> str:
+        if slot not in self.variables:
+            self.variables[slot] = self.code.variable(self.held_as(slot))
+        return self.variables[slot]
+
+    def write(self, s: ir.Statement) -> None:
+        args = [self.value(operand) for operand in ir.operands(s)]
+        match s:
+            case ir.Op(args=()):
+                self.define(s.dest, self.positions[s.name])
+            case ir.Op():
+                self.define(s.dest, self.op.apply(s.name, s.dest.type, args))
+            case ir.Read():
+                self.define(s.dest, self.read(s.slot))
+            case ir.Write():
+                self.assign(s.slot, args[0])
+            case ir.Load() | ir.Store() | ir.Atomic():
+                result = self.memory.access(s, args)
+                if result is not None and not isinstance(s, ir.Store):
+                    self.define(s.dest, result)
+            case ir.Together():
+                self.define(s.dest, warps.together(self.op, s.name, args[: len(s.args)]))
+            case ir.Print():
+                self.reports.print(s, args)
+            case ir.Check():
+                self.reports.fault_all(s, args[1:])
+            case ir.Fence(scope="device"):
+                self.code.do("fence seq_cst")
+            case ir.Barrier(scope="block"):
+                self.reports.pass_barrier()
+
+    def read(self, slot: ir.Slot) -> Value:
+        ref = self.code.value(f"load {self.held_as(slot)}, ptr {self.variable(slot)}")
+        if self.is_scalar(slot):
+            return uniform(slot.type, ref)
+        return Vector(slot.type, ref, self._guesses.get(slot))
+
+    def assign(self, slot: ir.Slot, value: Value) -> None:
+        lanes = self.lanes
+        if self.is_scalar(slot):
+            ref = lanes.scalar(lanes.first(value))
+        else:
+            step, earlier = guess(value), self._guesses.get(slot)
+            self._guesses[slot] = earlier if step == 0 and earlier else step
+            ref = lanes.vector(value)
+            if lanes.mask is not None:
+                ref = lanes.blend(slot.type, lanes.mask, ref, lanes.vector(self.read(slot)))
+        self.code.do(f"store {self.held_as(slot)} {ref}, ptr {self.variable(slot)}")

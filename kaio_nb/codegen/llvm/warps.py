@@ -1,0 +1,73 @@
+"""Shuffles and votes. A kernel that has any runs in groups of one warp."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from kaio_nb import ir
+from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.memory import gather
+from kaio_nb.codegen.llvm.values import Ramp, Value, Vector, is_uniform, known, number
+
+
+def together(op: Arithmetic, name: str, args: Sequence[Value]) -> Value:
+    if name == "ballot":
+        return _ballot(op, args[0])
+    value, by = args
+    if is_uniform(value):
+        return value
+    lanes = op.lanes
+    if name == "shfl_idx" and is_uniform(by) and lanes.mask is None:
+        return lanes.lane(value, lanes.scalar(op("and", by, lanes.width - 1)))
+    fetch = _variable_sources(op, name, by) if known(by) is None else _fixed_sources(op, name, by)
+    own = lanes.vector(value)
+    moved = fetch(value.type, own)
+    if lanes.mask is not None:
+        moved = lanes.blend(value.type, fetch(ir.I32, lanes.mask), moved, own)
+    return Vector(value.type, moved)
+
+
+def _ballot(op: Arithmetic, vote: Value) -> Value:
+    lanes = op.lanes
+    if known(vote) and lanes.mask is None:
+        return number(ir.U32, lanes.all_bits)
+    return Ramp(ir.U32, lanes.bits(lanes.active(lanes.vector(vote))))
+
+
+def _fixed_sources(op: Arithmetic, name: str, by: Value) -> Callable[[ir.Scalar, str], str]:
+    lanes, n = op.lanes, int(known(by) or 0)
+    sources = []
+    for lane in range(lanes.width):
+        source = {
+            "shfl_idx": n % lanes.width,
+            "shfl_up": lane - n,
+            "shfl_down": lane + n,
+            "shfl_xor": lane ^ n,
+        }[name]
+        sources.append(f"i32 {source if 0 <= source < lanes.width else lane}")
+
+    def fetch(type: ir.Scalar, ref: str) -> str:
+        t = lanes.types[type]
+        return lanes.code.pure(
+            f"shufflevector {t} {ref}, {t} poison, {lanes.mask_type} <{', '.join(sources)}>"
+        )
+
+    return fetch
+
+
+def _variable_sources(op: Arithmetic, name: str, by: Value) -> Callable[[ir.Scalar, str], str]:
+    lanes, code = op.lanes, op.lanes.code
+    own = Ramp(ir.I32, "", 0, 1)
+    if name == "shfl_idx":
+        sources = op("and", by, lanes.width - 1)
+    else:
+        sources = op({"shfl_up": "sub", "shfl_down": "add", "shfl_xor": "xor"}[name], own, by)
+        sources = op("select", op("lt", op.cast(sources, ir.U32), lanes.width), sources, own)
+
+    def fetch(type: ir.Scalar, ref: str) -> str:
+        t, table = lanes.types[type], lanes.scratch(0)
+        code.do(f"store {t} {ref}, ptr {table}, align 64")
+        offsets = op("mul", sources, type.size)
+        return gather(lanes, type, table, offsets, None).ref
+
+    return fetch

@@ -1,0 +1,173 @@
+"""Rewrites a kernel so that each thread can stop at a barrier or in a waiting loop, and resume.
+
+A thread resumes by entering the kernel again with `resume` set to its stop's number. It skips all
+statements until it gets there. Values that outlive a stop move into variables.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from kaio_nb import ir
+
+# The turns that a waiting loop takes before it lets others run. Lanes that have left the loop then
+# go on alone, which a later warp operation would notice, so such kernels wait longer.
+_TURNS = 2
+_TURNS_IN_WARPS = 256
+
+
+@dataclass(frozen=True)
+class Step:
+    """`statement` runs a thread to its next stop, and sets `parked` if that is a barrier."""
+
+    statement: ir.If
+    parked: ir.Slot
+
+
+def make_resumable(function: ir.Function, waiting: frozenset[ir.Label]) -> tuple[ir.Function, Step]:
+    return _Rewriter(function, waiting).run()
+
+
+class _Rewriter:
+    def __init__(self, function: ir.Function, waiting: frozenset[ir.Label]) -> None:
+        self.function = function
+        self.waiting = waiting
+        self.in_warps = any(
+            isinstance(s, ir.Together) or (isinstance(s, ir.Barrier) and s.scope == "warp")
+            for s in ir.walk(function.body)
+        )
+        self.resume, self.parked = ir.Slot(ir.I32), ir.Slot(ir.BOOL)
+        self.out = ir.Label("stop")
+        self.stops: set[ir.Statement] = set()  # and the statements that hold one
+        self.count = 0
+        self.invariant: set[ir.Operand] = {v for v in function.layout() if isinstance(v, ir.Temp)}
+        self.prologue: list[ir.Statement] = []
+        self.saved: dict[ir.Temp, ir.Slot] = {}
+
+    def run(self) -> tuple[ir.Function, Step]:
+        b = ir.Builder()
+        body = self.body(self.prepared(self.function.body))
+        for statement in self.prologue:
+            b.emit(statement)
+        b.write(self.resume, ir.const(ir.I32, 0))
+        with b.nested() as turn:
+            b.write(self.parked, ir.FALSE)
+            with b.nested() as inner:
+                # The test is inside the step, so that repeating the step repeats it.
+                parked = b.read(self.parked)
+                block = ir.Block(self.out, (*body, ir.Return(b.span)), b.span)
+                b.emit(ir.If(parked, (), (block,), b.span))
+            step = ir.If(ir.TRUE, tuple(inner), (), b.span)
+            b.emit(step)
+            b.emit(ir.Barrier("block", b.span))
+        b.emit(ir.Loop(ir.Label("phase"), tuple(turn), b.span))
+        return replace(self.function, body=b.body()), Step(step, self.parked)
+
+    def prepared(self, body: ir.Body) -> ir.Body:
+        """Hoist what never changes, add the stops of waiting loops, and mark what holds a stop."""
+        b = ir.Builder()
+        for s in body:
+            b.span = s.span
+            if (
+                isinstance(s, ir.Op)
+                and all(isinstance(arg, ir.Const) or arg in self.invariant for arg in s.args)
+                and s.name not in ("quot", "rem")
+            ):
+                self.invariant.add(s.dest)
+                self.prologue.append(s)
+                continue
+            s = ir.map_bodies(s, self.prepared)
+            if isinstance(s, (ir.Loop, ir.For)) and s.label in self.waiting:
+                s = self.with_yield(b, s)
+            if (isinstance(s, ir.Barrier) and s.scope == "block") or any(
+                not self.stops.isdisjoint(nested) for nested in ir.bodies(s)
+            ):
+                s = _as_loop(b, s) if isinstance(s, ir.For) else s
+                self.stops.add(s)
+            b.emit(s)
+        return b.body()
+
+    def with_yield(self, b: ir.Builder, loop: ir.Loop | ir.For) -> ir.Statement:
+        turns, company = ir.Slot(ir.I32), ir.Slot(ir.U32)
+        b.write(turns, ir.const(ir.I32, 0))
+        with b.nested() as head:
+            taken = b.read(turns)
+            if self.in_warps:
+                # While lanes keep leaving, as in a compare-and-swap loop, nobody is stuck.
+                lanes = b.op("ballot", ir.TRUE, type=ir.U32)
+                taken = b.op("select", b.op("eq", lanes, b.read(company)), taken, 0)
+                b.write(company, lanes)
+            due = b.op("ge", taken, _TURNS_IN_WARPS if self.in_warps else _TURNS)
+            b.write(turns, b.op("select", due, 1, b.op("add", taken, 1)))
+            pause = ir.Fence("block", loop.span)
+            b.emit(ir.If(due, (pause,), (), loop.span))
+        self.stops |= {pause, head[-1]}
+        return replace(loop, body=(*head, *loop.body))
+
+    def body(self, body: ir.Body) -> ir.Body:
+        """Works backwards, so that the uses of a value are seen before its definition."""
+        groups = [(stops, tuple(run)) for stops, run in groupby(body, self.stops.__contains__)]
+        parts: list[ir.Body] = []
+        for stops, run in reversed(groups):
+            parts += [self.stop(s) for s in reversed(run)] if stops else [self.straight(run)]
+        return tuple(s for part in reversed(parts) for s in part)
+
+    def straight(self, run: ir.Body) -> ir.Body:
+        b = ir.Builder(run[0].span)
+        inside = {ir.defined(s) for s in ir.walk(run)}
+        with b.when(b.op("eq", b.read(self.resume), 0)):
+            used = dict.fromkeys(o for s in ir.walk(run) for o in ir.operands(s) if o not in inside)
+            restored = {operand: self.restore(b, operand) for operand in used}
+            for s in _substituted(run, restored):
+                b.emit(s)
+                if (temp := ir.defined(s)) is not None and temp in self.saved:
+                    b.write(self.saved[temp], temp)
+        return b.body()
+
+    def restore(self, b: ir.Builder, operand: ir.Operand) -> ir.Operand:
+        if isinstance(operand, ir.Const) or operand in self.invariant:
+            return operand
+        return b.read(self.saved.setdefault(operand, ir.Slot(operand.type, operand.name)))
+
+    def stop(self, s: ir.Statement) -> ir.Body:
+        b = ir.Builder(s.span)
+        resume = b.read(self.resume)
+        running = b.op("eq", resume, 0)
+        if not ir.bodies(s):
+            self.count += 1
+            with b.when(running):
+                b.write(self.resume, ir.const(ir.I32, self.count))
+                if isinstance(s, ir.Barrier):
+                    b.write(self.parked, ir.TRUE)
+                b.emit(ir.Break(self.out, s.span))
+            b.write(self.resume, b.op("select", b.op("eq", resume, self.count), 0, resume))
+            return b.body()
+        before = self.count
+        s = ir.map_bodies(s, self.body)
+        within = b.op("and", b.op("gt", resume, before), b.op("le", resume, self.count))
+        with b.when(b.op("or", running, within)):
+            # A saved condition still holds, so it leads a resuming thread into the right arm.
+            b.emit(ir.map_operands(s, lambda operand: self.restore(b, operand)))
+        return b.body()
+
+
+def _as_loop(b: ir.Builder, loop: ir.For) -> ir.Loop:
+    counter = ir.Slot(loop.index.type, loop.index.name)
+    b.write(counter, loop.start)
+    with b.nested() as head:
+        b.emit(ir.Read(loop.index, counter, loop.span))
+        with b.when(b.op("ge" if loop.direction > 0 else "le", loop.index, loop.stop)):
+            b.emit(ir.Break(loop.label, loop.span))
+        b.write(counter, b.op("add", loop.index, loop.step))
+    return ir.Loop(loop.label, (*head, *loop.body), loop.span)
+
+
+def _substituted(body: ir.Body, values: dict[ir.Operand, ir.Operand]) -> ir.Body:
+    return tuple(
+        ir.map_bodies(
+            ir.map_operands(s, lambda operand: values.get(operand, operand)),
+            lambda nested: _substituted(nested, values),
+        )
+        for s in body
+    )
