@@ -252,6 +252,7 @@ class Function:
     `block` is the block shape that it is specialised on, if any. `wraps` says that the source
     overflows signed integers on purpose, as PTX does, so that overflow is no finding.
     `grid_limit` is the largest grid for which its 32-bit indices were proved, if there is one.
+    `compiled_in` has the position, name and repr of each argument that has no parameter here.
     """
 
     name: str
@@ -263,6 +264,7 @@ class Function:
     wraps: bool = False
     runs_past_faults: bool = False  # so one access's check says nothing about a later one
     grid_limit: Dim3 | None = None
+    compiled_in: tuple[tuple[int, str, str], ...] = ()
 
     def layout(self) -> list[Buffer | Temp]:
         """The values that a launch passes, in order, on every backend.

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,9 @@ from kaio_nb.errors import CompileError, LaunchError
 from kaio_nb.frontends.protocol import (
     ArgumentType,
     ArrayType,
+    ConstValue,
     Definition,
+    Lowered,
     Module,
     Parameter,
     ScalarType,
@@ -202,13 +205,21 @@ class Kernel:
         span = self.definition.span
         return arguments.match(self.name, span, self.parameters, self.constants, args, kwargs)
 
+    def _lower(self, specialisation: Specialisation) -> Lowered:
+        lowered = self.definition.lower(specialisation, self.constants)
+        arguments = enumerate(zip(self.parameters, specialisation.arguments, strict=True))
+        compiled_in = tuple(
+            (at, p.name, repr(a.value)) for at, (p, a) in arguments if isinstance(a, ConstValue)
+        )
+        return replace(lowered, function=replace(lowered.function, compiled_in=compiled_in))
+
     def _compile(self, specialisation: Specialisation) -> Compiled:
         compiled = self._compiled.get(specialisation)
         if compiled is None or not compiled.lowered.is_current():
             if compiled is not None or len(self._compiled) >= _MAX_SPECIALISATIONS:
                 self._compiled.clear()
                 self._repeats.clear()
-            compiled = Compiled(self.definition.lower(specialisation, self.constants))
+            compiled = Compiled(self._lower(specialisation))
             self._compiled[specialisation] = compiled
         return compiled
 

@@ -87,7 +87,7 @@ class _Writer:
         stated = signature.Signature(
             function.name,
             self.entry,
-            tuple(map(signature.argument, function.params)),
+            signature.arguments(function),
             tuple(map(signature.site, self.sites)),
             function.grid_limit,
         )

@@ -94,6 +94,13 @@ class Signature:
     grid_limit: Dim3 | None = None
 
 
+def arguments(function: ir.Function) -> tuple[Argument, ...]:
+    stated = [argument(param) for param in function.params]
+    for position, name, value in function.compiled_in:
+        stated.insert(position, Constant(name, value))
+    return tuple(stated)
+
+
 def argument(param: ir.Param) -> Argument:
     if isinstance(param, ir.ScalarParam):
         return Scalar(param.name, param.value.type)
@@ -111,7 +118,7 @@ def site(s: ir.Load | ir.Store | ir.Atomic | ir.Check | ir.Print) -> Site:
     listed = [part for axis in s.access.axes for part in (", ", Field(axis.index.type))][1:]
     close = ",)" if len(listed) == 1 else ")"
     text = (f"{name}[", *listed, f"] is out of bounds: {name} has shape (", *listed, close)
-    return Site("out-of-bounds", s.span.line, text)
+    return Site("out-of-bounds", s.span.line, text, "indices start at 0 and do not wrap around")
 
 
 def write(signature: Signature) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kaio_nb import ir
 from kaio_nb.errors import CompileError, LaunchError
@@ -21,6 +21,16 @@ from kaio_nb.frontends.ptx.syntax import Variable
 from kaio_nb.frontends.ptx.translation import Argument, Binding, Translation
 
 
+@dataclass(frozen=True)
+class _Stated:
+    """Stands for a constant argument that is left out, of which only the repr is known."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 class SignedKernel:
     def __init__(self, stated: signature.Signature, translation: Translation) -> None:
         self.name = stated.name
@@ -32,7 +42,7 @@ class SignedKernel:
 
     def _parameter(self, argument: signature.Argument) -> Parameter:
         if isinstance(argument, signature.Constant):
-            return Parameter(argument.name, self.span, "const", default=None)
+            return Parameter(argument.name, self.span, "const", default=_Stated(argument.value))
         if isinstance(argument, signature.Scalar):
             return Parameter(argument.name, self.span, "scalar", argument.dtype)
         rank = len(argument.strides)
@@ -54,7 +64,7 @@ class SignedKernel:
                 value = ir.Temp(argument.dtype, argument.name)
                 binding.params.append(ir.ScalarParam(argument.name, value))
                 passed.append(value)
-            elif isinstance(type, ConstValue) and repr(type.value) not in ("None", argument.value):
+            elif isinstance(type, ConstValue) and repr(type.value) != argument.value:
                 message = f"this PTX was compiled with {argument.name} = {argument.value}"
                 raise LaunchError(message, self.span, "emit it again for another value")
         variables = self._translation.params

@@ -30,7 +30,9 @@ def by_sign(m: Machine, i: Instruction) -> None:
 
 def _apply(m: Machine, i: Instruction, name: str, type: ir.Scalar) -> None:
     values = [m.number(operand, type) for operand in i.operands[1:]]
-    if name in ("quot", "rem") and not (isinstance(values[1], ir.Const) and values[1].value):
+    # Our own PTX has its checks already, and may divide before it reports that one failed.
+    needs_check = name in ("quot", "rem") and m.context.signature is None
+    if needs_check and not (isinstance(values[1], ir.Const) and values[1].value):
         nonzero = m.op("ne", values[1], 0)
         m.emit(ir.Check("division-by-zero", nonzero, ("integer division by zero",), m.span))
     m.put(i.operands[0], m.cast(m.op(name, *values), type))

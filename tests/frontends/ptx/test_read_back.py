@@ -1,0 +1,38 @@
+"""Our own PTX, read back, does what the kernel that it came from must do."""
+
+import re
+
+import pytest
+
+import kaio_nb
+from kaio_nb.frontends.ptx import signature
+from kaio_nb.source import Source, Span
+from tests.conformance.cases import CASES
+from tests.conformance.test_backends import LACKS
+
+
+def original_line(fault, ptx):
+    """A fault points at the PTX's call that reports it, whose site has the line in Python."""
+    site = re.search(r"kaio_fault_\d+, \((?:[^,]+, ){3}(\d+)", fault.span.text)
+    assert site, f"the PTX's own checks let this through:\n{fault}"
+    return signature.parse(Source(ptx)).sites[int(site[1]) - 1].line
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("backend", ["cpu", "sim"], indirect=True)
+@pytest.mark.parametrize("name", CASES)
+def test_conformance_case(name, backend):
+    case = CASES[name]
+    if missing := case.requirements() & LACKS.get(backend, set()):
+        pytest.skip(f"{backend} lacks {', '.join(sorted(missing))}")
+    original = kaio_nb.compile(case.source)
+
+    def run(arguments):
+        ptx = original.emit("ptx", *arguments.values(), checked=case.checked)
+        try:
+            case.launch(kaio_nb.compile(ptx), arguments, backend)
+        except kaio_nb.KernelFault as fault:
+            fault.span = Span(Source(case.source), original_line(fault, ptx))
+            raise
+
+    case.verify(run)
