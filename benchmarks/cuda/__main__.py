@@ -1,0 +1,3 @@
+from benchmarks.cuda import main
+
+main()
