@@ -30,12 +30,13 @@ def launch_all() -> None:
 
 
 def profile() -> dict[str, dict[str, int]]:
-    command = ["ncu", "--csv", "--clock-control", "none", "--metrics", ",".join(COUNTERS)]
+    command = ["ncu", "--csv", "--clock-control", "none", "--cache-control", "none"]
+    command += ["--metrics", ",".join(COUNTERS)]
     command += [sys.executable, "-m", "tools.compare_ncu", "--launch"]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
     rows = list(csv.DictReader(line for line in output.splitlines() if line.startswith('"')))
-    if not rows:
-        sys.exit(f"ncu measured nothing:\n{output}")
+    if not rows or any(row["Metric Value"] == "nan" for row in rows):
+        sys.exit(f"ncu could not measure every kernel. Is the GPU in use?\n{output}")
     measured = {name: dict.fromkeys(METRICS, 0) for name in PATTERNS}
     for row in rows:
         value = int(row["Metric Value"].replace(",", ""))

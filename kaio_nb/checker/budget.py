@@ -12,7 +12,7 @@ from kaio_nb.backends.sim.cohort import Cohort
 from kaio_nb.backends.sim.observer import Arrivals, Observer, Watcher
 from kaio_nb.checker.detector import Site, is_visible
 
-_VECTOR_STEPS = 500  # what anything costs, however few threads do it
+_VECTOR_STEPS = 1000  # what anything costs, however few threads do it
 _LINES_PER_STEP = 4
 _ACCESS_STEPS = {ir.Load: 1, ir.Store: 3, ir.Atomic: 10}  # writes have to be searched for races
 

@@ -97,7 +97,14 @@ def test_waiting_for_a_block_outside_the_sample_is_no_finding(unasked):
     assert report.summary.endswith("wait for others at line 5 were not followed further.")
 
 
-@pytest.mark.parametrize("loop", ["while a[0] == 0:\n    b[i] += 1", "while i < 9:\n    b[i] = 1"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while a[0] == 0:\n    b[i] += 1",
+        "while i < 9:\n    b[i] = 1",
+        "while a[0] == 0:\n    sync_threads()\n    b[i] = 1\n    sync_threads()",
+    ],
+)
 def test_a_loop_that_cannot_end_is_named(loop):
     summary = check(loop, ints(1), ints(64)).summary
     assert summary.endswith("never ends: thread 0 of block 0 cannot leave the loop at line 3.")

@@ -68,6 +68,7 @@ class Batch:
         self._parked: list[tuple[Segment, Cohort]] = []  # each with its barrier's segment
         self._asleep: list[tuple[Segment, Cohort]] = []
         self._held: list[tuple[Segment, Cohort]] = []  # waiting for sleepers of their warp
+        self._spinning = np.zeros(len(blocks), bool)  # blocks with threads in a stalled loop
         self._holding = True
         self._progress = self._busy = False
         self.stalled: tuple[Wait, int] | None = None  # the last loop seen to stall, and a lane
@@ -122,14 +123,17 @@ class Batch:
             while self._ready:
                 segment = self._segments[min(self._ready)]
                 self._advance(segment, merge(self._ready.pop(segment.number), segment.live))
-            opened = self._open_barriers()
+            if self._progress:
+                self._spinning[:] = False
+            if self._open_barriers() or self._progress:
+                idle = stalled = 0
             if self.in_step:
                 if not self._ready:
                     return True
-                idle = stalled = 0
                 continue
             before, sleepers = sleepers, [(s.number, len(c.lanes)) for s, c in self._asleep]
-            if self._progress or opened or sleepers != before:
+            if sleepers != before:
+                self._spinning[:] = False
                 idle = stalled = 0
             else:
                 idle, stalled = idle + 1, 0 if self._busy else stalled + 1
@@ -198,7 +202,9 @@ class Batch:
         turns.digest, turns.last, turns.count = 0, digest, turns.count + 1
         if same:
             self.stalled = wait, int(cohort.lanes[0])
+            self._spinning[cohort.lanes // self.stride] = wait.has_barrier
             return True
+        self._progress |= wait.has_barrier
         if wait.polls and turns.count % _TURNS_AWAKE == 0:
             self._busy = True
             return True
@@ -217,7 +223,10 @@ class Batch:
         return None if held.all() else cohort.part(~held, segment.live)
 
     def _open_barriers(self) -> bool:
-        """Open the barriers of the blocks in which every live thread is at one."""
+        """Open the barriers of the blocks in which every live thread is at one.
+
+        True if that is progress, which it is not for a block that spins through a barrier.
+        """
         if not self._parked:
             return False
         opening = np.ones(len(self.blocks), bool)
@@ -233,7 +242,10 @@ class Batch:
         for segment, cohort in self._sort_out(passing, ~self.halted)[0]:
             assert segment.next
             self._send(segment.next, cohort)
-        return True
+        spinning = self._spinning
+        return not (
+            spinning.any() and all(spinning[c.lanes // self.stride].all() for _, c in passing)
+        )
 
     def _sort_out(
         self, parked: list[tuple[Segment, Cohort]], chosen: Value

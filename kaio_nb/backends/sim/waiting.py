@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 from kaio_nb import ir
 
@@ -19,6 +20,12 @@ class Wait:
     loop: ir.Loop | ir.For
     inputs: frozenset[ir.Statement]
     polls: tuple[ir.Load | ir.Atomic, ...]
+
+    @cached_property
+    def has_barrier(self) -> bool:
+        return any(
+            isinstance(s, ir.Barrier) and s.scope == "block" for s in ir.walk(self.loop.body)
+        )
 
 
 def storage(buffer: ir.Buffer) -> Hashable:

@@ -51,6 +51,16 @@ def test_blocks_wait_for_earlier_and_later_batches():
     assert run(body, 40, 256).tolist() == [40, 40 * 256, 0, 0]
 
 
+def test_a_whole_block_can_spin_through_a_barrier_for_a_later_batch():
+    body = (
+        "seen = shared(1, i32)\nif thread_idx.x == 0:\n    atomic_add(a, 0, 1)\n"
+        "while True:\n    sync_threads()\n    if thread_idx.x == 0:\n"
+        "        seen[0] = atomic_add(a, 0, 0)\n    sync_threads()\n"
+        "    if seen[0] == grid_dim.x:\n        break\natomic_add(a, 1, 1)"
+    )
+    assert run(body, 20, 256).tolist() == [20, 20 * 256, 0, 0]
+
+
 def test_a_fault_while_holding_a_lock_is_reported():
     with pytest.raises(kaio_nb.KernelFault) as caught:
         run(LOCK + "a[1 + i // 2] += 1\natomic_exch(a, 0, 0)\nprint(i)", 2, 32)
