@@ -61,7 +61,10 @@ class Unrolling:
                 return None
             return frozenset().union(*(static[temp] for temp in temps))
 
+        read = {s.slot for s in statements if isinstance(s, ir.Read)}
         for s in statements:
+            if isinstance(s, ir.Write) and s.slot not in read:
+                continue
             operands = ir.operands(s)
             self.used.update(o for o in operands if isinstance(o, ir.Temp))
             if isinstance(s, ir.Op) and (loops := loops_behind(operands)) is not None:
