@@ -76,7 +76,7 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
     if (parameter.kind == "any" and isinstance(value, (complex, np.complexfloating))) or (
         parameter.kind == "scalar" and parameter.complex and isinstance(value, numbers.Complex)
     ):
-        parts = (value.real, value.imag)  # type: ignore[attr-defined]
+        parts = (value.real, value.imag)
         return _scalars(parameter, parts, is_complex=True)
     if parameter.kind == "any" and isinstance(value, tuple) and len(value) <= _MAX_TUPLE:  # noqa: SIM102
         if all(map(_is_number, value)):

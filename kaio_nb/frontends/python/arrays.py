@@ -304,7 +304,14 @@ def count_of(cx: Emitter, start: ir.Operand, stop: ir.Operand, step: ir.Operand)
 
 
 def fill(cx: Emitter, array: Array, value: Value) -> None:
-    """`a[:] = value`, for a number or an array of the same shape."""
+    """`a[:] = value`, for a number, a tuple, or an array of the same shape."""
+    if isinstance(value, Tuple) and array.ndim == 1:
+        length = extent(cx, array, 0)
+        text: ir.Text = (f"cannot copy {len(value.items)} elements into ", ir.Field(length))
+        cx.check("out-of-bounds", cx.fold("eq", length, index_const(len(value.items))), text)
+        for number, item in enumerate(value.items):
+            Element(cx, array, [Index(Literal(number))]).store(item)
+        return
     if not isinstance(value, Array):
         kind_of(cx, value)
     elif value.ndim != array.ndim:

@@ -47,7 +47,7 @@ from kaio_nb.source import Span
 class PythonDefinition:
     def __init__(self, function: Function) -> None:
         self.function = function
-        self._declared: tuple[tuple[Parameter, ...], Job] | None = None
+        self._declared: tuple[tuple[Parameter, ...], Job, object] | None = None
 
     @property
     def name(self) -> str:
@@ -66,15 +66,17 @@ class PythonDefinition:
         return Job(settings, {name: value for name, value in constants.items() if name not in own})
 
     def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
-        if self._declared and self._declared[1].watch.is_current():
-            return self._declared[0]
+        if self._declared:
+            parameters, job, given = self._declared
+            if given is constants and job.watch.is_current():
+                return parameters
         function = self.function
         if star := function.node.args.vararg or function.node.args.kwarg:
             span = syntax.span_of(function.scope.source, star)
             raise CompileError("a kernel cannot take `*` or `**` arguments", span, "name each one")
         job = self._job(Settings(), constants)
         parameters = settle(job, function, self._parameters)[1]
-        self._declared = None if job.used else (parameters, job)
+        self._declared = parameters, job, constants
         return parameters
 
     def _parameters(self, cx: Lowering) -> tuple[Parameter, ...]:

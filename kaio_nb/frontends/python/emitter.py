@@ -51,12 +51,16 @@ class Settings:
 
 
 class Emitter(ir.Builder):
-    """`numba` says whose rules hold here, and `calls` are the helper calls that led here."""
+    """`numba` says whose rules hold here, and `calls` are the helper calls that led here.
+
+    `floats_yielded` says that some plain float has taken another type than an f32 would have.
+    """
 
     def __init__(self, settings: Settings, span: Span) -> None:
         super().__init__(span)
         self.settings = settings
         self.numba = False
+        self.floats_yielded = False
         self.calls: tuple[ast.AST, ...] = ()
         self.declared: dict[ir.Buffer, None] = {}
         self.argument_texts: Callable[[int], Sequence[str]] = lambda position: ()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from kaio_nb import ir
 from kaio_nb.errors import CompileError
-from kaio_nb.frontends.python import arithmetic, arrays, limits, syntax, tuples
+from kaio_nb.frontends.python import arithmetic, arrays, limits, tuples
 from kaio_nb.frontends.python.arrays import Index
 from kaio_nb.frontends.python.builtins import attributes, printing, table, vocabulary
 from kaio_nb.frontends.python.promotion import cast, truth
@@ -48,7 +48,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.DictComp: ("a dict", _NO_LISTS),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a tuple"),
-    ast.Lambda: ("a lambda", "write a helper with `def`"),
     ast.NamedExpr: ("`:=`", "assign on a line of its own"),
     ast.Yield: ("`yield`", "write results to an array"),
     ast.YieldFrom: ("`yield`", "write results to an array"),
@@ -69,7 +68,7 @@ class Expressions(Resolver):
         raise NotImplementedError
 
     def at(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
-        return syntax.span_of(self.frame.scope.source, node)
+        return self.frame.placed_at or self.frame.scope.span(node)
 
     def expression(self, node: ast.expr) -> Value:
         outer, self.span = self.span, self.at(node)

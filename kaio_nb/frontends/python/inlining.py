@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import FunctionType
 from typing import TypeVar
 
 from kaio_nb import ir
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.python import limits, objects, signatures
-from kaio_nb.frontends.python.builtins import attributes
+from kaio_nb.frontends.python.builtins import attributes, derived
 from kaio_nb.frontends.python.emitter import christen
 from kaio_nb.frontends.python.resolution import Exits, Frame, Job
 from kaio_nb.frontends.python.scope import MISSING, Function
@@ -48,7 +49,7 @@ class Lowering(Statements):
             with self.inside(frame):
                 return signatures.declared(self, function).get(name)
         node = function.node.returns if name == RESULT else function.parameters[name][0].annotation
-        if node is None:
+        if node is None or function.scope.namespace is vars(derived):
             return None
         thing = function.evaluated.get(("type", name), MISSING)
         try:
@@ -80,15 +81,16 @@ class Lowering(Statements):
             if name in function.assigned:
                 self.bind(name, value)
             else:
-                if isinstance(value, Number):
+                if isinstance(value, Number) and not self.frame.placed_at:
                     christen(value.operand, name)
-                keeps_name = isinstance(value, Array) and value.name.isidentifier()
-                self.env[name] = value if keeps_name else self.named(value, name)
+                self.env[name] = self.named(value, name)
 
     def call_helper(
         self, helper: Object, args: list[Value], keywords: dict[str, Value], node: ast.Call
     ) -> Value:
-        function, parent = helper.value, None
+        function, parent, placed_at = helper.value, None, None
+        if getattr(function, "__module__", None) == derived.__name__:
+            placed_at = replace(self.span, via=self.span.via or helper.name.rpartition(".")[2])
         if isinstance(function, Closure):
             parent, function = function.frame, function.function
         elif isinstance(function, FunctionType) and objects.is_helper(function):
@@ -122,7 +124,8 @@ class Lowering(Statements):
             )
         arguments = self._match(function, args, keywords)
         path = self.frame.path, self.frame.turns, node
-        return self.inline(Frame(function.scope, function, path, parent=parent), arguments, node)
+        frame = Frame(function.scope, function, path, parent=parent, placed_at=placed_at)
+        return self.inline(frame, arguments, node)
 
     def _match(
         self, function: Function, args: list[Value], keywords: dict[str, Value]
@@ -188,7 +191,7 @@ class Lowering(Statements):
         finally:
             self._active.pop()
         if self.failure and not failed:
-            if call and not self.failure.detail:
+            if call and not self.failure.detail and not frame.placed_at:
                 self.failure.detail = f"in `{function.name}`, called from line {span.line}"
             raise self.failure
         if not returns.paths:
@@ -229,7 +232,7 @@ def settle(job: Job, function: Function, lower: Callable[[Lowering], T]) -> tupl
             raise CompileError(refusal.message, refusal.span, refusal.hint) from None
         except CompileError as error:
             cx.failure = cx.failure or error
-        if cx.variables.outdated:
+        if not cx.variables.settled:
             continue
         if cx.failure:
             raise cx.failure.with_traceback(None)

@@ -11,14 +11,18 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
+from kaio_nb import ir
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.protocol import Module
 from kaio_nb.frontends.python import objects, syntax
 from kaio_nb.frontends.python.definition import PythonDefinition
+from kaio_nb.frontends.python.promotion import POSITIONS
 from kaio_nb.frontends.python.scope import Assignment, Function, Import, Scope
 from kaio_nb.source import Source
 
 _CPU_JIT = re.compile(r"(numba|nb)\.jit")
+_HOST_CALLS = ("cuda.jit", ".launch", ".check", ".forall", ".to_device")
+_DEVICE_ONLY = {*POSITIONS, *ir.SCALARS, "lane_id", "shared"} - {"bool"}
 
 
 class Helper:
@@ -50,29 +54,13 @@ def parse(
     defs = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
     uses = {name: _Uses(node) for name, node in defs.items()}
     for name, node in defs.items():
-        if _marker(node) or not (uses[name].launched & defs.keys() or uses[name].makes_kernel):
+        decorated = any(not _decorator_name(d).endswith("jit") for d in node.decorator_list)
+        if _marker(node) or not (decorated or uses[name].is_host_code):
             top.functions[name] = _function(node, top)
     host = [n for n in body if not (isinstance(n, ast.FunctionDef) and n.name in top.functions)]
     for order, statement in enumerate(host):
         _record(top, order, statement)
-
-    called = {other for name in top.functions for other in uses[name].names - {name}}
-    called.update(
-        syntax.dotted(node.func)
-        for statement in host
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Call)
-    )
-    marked = [name for name in top.functions if _marks_kernel(defs[name])]
-    candidates = marked or [
-        name for name in top.functions if not defs[name].decorator_list and name not in called
-    ]
-    names = [name for name in candidates if name in marked or not syntax.returns_value(defs[name])]
-    if len(names) > 1:
-        inlined = {other for name in top.functions for other in uses[name].names - {name}}
-        names = [
-            n for n in names if n not in inlined and not syntax.returns_value(defs[n])
-        ] or names
+    names = _kernel_names({name: defs[name] for name in top.functions}, uses, host)
     if entry is not None and entry not in top.functions:
         close = difflib.get_close_matches(entry, top.functions, n=1)
         known = f"it defines {', '.join(top.functions)}" if top.functions else ""
@@ -97,12 +85,11 @@ def from_function(function: object, numba: bool = False, signature: str | None =
 
 
 class _Uses:
-    """The outside names that a function reads, and those that it launches."""
+    """The outside names that a function reads, and whether it makes or launches kernels."""
 
     def __init__(self, function: ast.FunctionDef) -> None:
         self.names: set[str] = set()
-        self.launched: set[str] = set()
-        self.makes_kernel = False
+        self.is_host_code = False
         own: set[str] = set()
         for node in ast.walk(function):
             if isinstance(node, ast.Name):
@@ -110,17 +97,34 @@ class _Uses:
             elif isinstance(node, ast.arg):
                 own.add(node.arg)
             elif isinstance(node, ast.FunctionDef) and node is not function:
-                self.makes_kernel |= _marker(node) is not None
+                self.is_host_code |= _marker(node) is not None
             elif isinstance(node, ast.Call):
                 callee = node.func
-                self.makes_kernel |= syntax.dotted(callee).endswith("cuda.jit")
-                if isinstance(callee, ast.Subscript) or (
-                    isinstance(callee, ast.Attribute)
-                    and callee.attr in ("launch", "check", "forall")
-                ):
-                    self.launched.add(syntax.dotted(callee.value))
+                self.is_host_code |= (
+                    isinstance(callee.slice, ast.Tuple)
+                    if isinstance(callee, ast.Subscript)
+                    else syntax.dotted(callee).endswith(_HOST_CALLS)
+                )
         self.names -= own
-        self.launched -= own
+
+
+def _kernel_names(
+    defs: Mapping[str, ast.FunctionDef], uses: Mapping[str, _Uses], host: list[ast.stmt]
+) -> list[str]:
+    """A kernel returns nothing, and no other function calls it. Decorators, if any, narrow that."""
+    inlined = {other for name in defs for other in uses[name].names - {name}}
+    run_on_host = {
+        syntax.dotted(node.func)
+        for statement in host
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Call)
+    }
+    candidates = [name for name, node in defs.items() if _marks_kernel(node)] or [
+        name
+        for name, node in defs.items()
+        if not node.decorator_list and (name not in run_on_host or uses[name].names & _DEVICE_ONLY)
+    ]
+    return [n for n in candidates if n not in inlined and not syntax.returns_value(defs[n])]
 
 
 def _decorator_name(decorator: ast.expr) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import enum
 import inspect
 import linecache
-from ast import FunctionDef
 from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 
 import numpy as np
 
@@ -122,8 +122,10 @@ def helper_of(watch: Watch, thing: object) -> Function | FunctionType | None:
 def parsed(function: FunctionType, numba: bool = False, signature: str | None = None) -> Function:
     """A function that Python has defined, with the line numbers of its file or cell."""
     code = function.__code__
-    linecache.getlines(code.co_filename, function.__globals__)
-    source, node = _parse_code(code, code.co_filename)
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    source = _cleaned("".join(lines), code.co_filename)
+    node = _find(source, code.co_name, code.co_firstlineno)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
@@ -135,15 +137,19 @@ def parsed(function: FunctionType, numba: bool = False, signature: str | None = 
 
 
 @lru_cache(maxsize=1024)
-def _parse_code(code: CodeType, filename: str) -> tuple[Source, FunctionDef]:
-    source = _cleaned("".join(linecache.getlines(filename)), filename)
-    rest = [f"{line}\n" for line in source.lines[code.co_firstlineno - 1 :]]
-    if source.text and code.co_name != "<lambda>":
-        for node in syntax.parse(source, "".join(inspect.getblock(rest)), code.co_firstlineno)[:1]:
-            if isinstance(node, FunctionDef) and node.name == code.co_name:
-                return source, node
+def _find(source: Source, name: str, line: int) -> ast.FunctionDef:
+    if name == "<lambda>":
+        nodes = (node for top in syntax.parse(source, source.text) for node in ast.walk(top))
+        found = [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line]
+        if len(found) == 1:
+            return syntax.as_def(found[0])
+    elif source.line(line):
+        block = inspect.getblock([f"{text}\n" for text in source.lines[line - 1 :]])
+        for node in syntax.parse(source, "".join(block), line)[:1]:
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                return node
     raise CompileError(
-        f"the source of `{code.co_name}` cannot be found",
+        f"the source of `{name}` cannot be found",
         hint="write it with `def` in a file or a notebook cell, or pass text to kaio_nb.compile",
     )
 

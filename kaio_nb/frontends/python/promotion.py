@@ -85,6 +85,7 @@ def promote(cx: Emitter, a: Kind, b: Kind) -> Kind:
             type = ir.F64 if ir.F64 in strong else ir.F32
         else:
             type = ir.F64 if any(not k.plain and k.type.size == 8 for k in (a, b)) else cx.float
+            cx.floats_yielded |= type is ir.F64
         return Kind(type, plain, a.complex or b.complex)
     if a.plain or b.plain:
         return b if a.plain else a

@@ -47,6 +47,7 @@ from kaio_nb.frontends.python.variables import (
     Unset,
     Variables,
 )
+from kaio_nb.source import Span
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Frame:
 
     A frame without a `function` evaluates the top level, as it stood before statement `order`.
     `top` is the frame's outermost body, and `parent` the frame that defined a nested function.
+    The code of a built-in that is written in the language is `placed_at` the user's call.
     """
 
     scope: Scope
@@ -81,9 +83,10 @@ class Frame:
     top: list[ir.Statement] | None = None
     result: Value | None = None
     parent: Frame | None = None
+    placed_at: Span | None = None
 
     def place(self, name: str) -> Place:
-        return Place((self.path, name), name)
+        return Place((self.path, name), "" if self.placed_at else name)
 
     def is_local(self, name: str) -> bool:
         function = self.function
@@ -133,7 +136,7 @@ class Resolver(Emitter):
             self.job.watch.contents(thing)
             return memory.constant_array(self, thing, name)
         value = objects.value_of(self, self.job.watch, thing, name)
-        if _is_data(value) and name not in vocabulary.TYPES:
+        if _is_data(value) and not (isinstance(value, DType) and name in vocabulary.TYPE_NAMES):
             self.job.used[name] = thing
         return value
 
@@ -153,7 +156,8 @@ class Resolver(Emitter):
         return self._override(name, builtin, applied) or builtin
 
     def _variable(self, frame: Frame, name: str) -> Value:
-        assert frame.env is not None
+        if frame.env is None:
+            raise self.error(f"`{name}` belongs to a function that has returned", "pass it in")
         binding = frame.env.get(name)
         if isinstance(binding, Mixed):
             raise self.error(
@@ -189,11 +193,13 @@ class Resolver(Emitter):
         if objects.is_helper(thing):
             return self.host_value(thing, name)
         deliberate = name in scope.cells or name in scope.statements or name in self.job.constants
-        if applied or (thing is MISSING and not deliberate):
+        if name == "const" or (thing is MISSING and not deliberate):
             return None
-        if deliberate or self.numba or (isinstance(builtin, Builtin) and name != "lane_id"):
+        if deliberate or self.numba or (isinstance(builtin, Builtin) and not applied):
+            if isinstance(thing, np.ndarray) and (applied or not self.numba):
+                return None
             value = self._outside(name)
-            if value is not None and _is_data(value):
+            if isinstance(value, DType) or (value and _is_data(value) and not applied):
                 return value
         return None
 

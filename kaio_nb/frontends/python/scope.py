@@ -47,6 +47,13 @@ class Scope:
     statements: dict[str, list[Assignment | Import]] = field(default_factory=dict)
     starred: list[str] = field(default_factory=list)
     hosted: bool = False
+    _spans: dict[ast.AST, Span] = field(default_factory=dict)
+
+    def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
+        span = self._spans.get(node)
+        if span is None:
+            span = self._spans[node] = syntax.span_of(self.source, node)
+        return span
 
 
 @dataclass(eq=False)

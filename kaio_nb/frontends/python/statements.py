@@ -153,7 +153,8 @@ class Statements(Expressions):
         outer, self.span = self.span, self.at(target)
         if isinstance(target, ast.Subscript):
             array, indices = self._array_target(target)
-            if any(map(arrays.is_range, indices)):
+            whole_row = len(indices) < array.ndim and (self.numba or isinstance(value, Tuple))
+            if whole_row or any(map(arrays.is_range, indices)):
                 arrays.fill(self, arrays.subarray(self, array, indices), value)
             else:
                 arrays.Element(self, array, indices).store(value)
@@ -178,6 +179,10 @@ class Statements(Expressions):
     def _FunctionDef(self, node: ast.FunctionDef) -> None:
         closure = Closure(Function(node, self.frame.scope), self.frame)
         self.env[node.name] = Object(closure, node.name)
+
+    def _Lambda(self, node: ast.Lambda) -> Value:
+        function = Function(syntax.as_def(node), self.frame.scope)
+        return Object(Closure(function, self.frame), "lambda")
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:

@@ -8,6 +8,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.python import limits
@@ -135,6 +136,13 @@ def target_names(target: ast.expr) -> list[str]:
     if isinstance(target, (ast.Tuple, ast.List)):
         return [name for item in target.elts for name in target_names(item)]
     return [target.id] if isinstance(target, ast.Name) else []
+
+
+def as_def(function: ast.Lambda) -> ast.FunctionDef:
+    result = ast.copy_location(ast.Return(function.body), function.body)
+    fields: dict[str, Any] = {"decorator_list": [], "returns": None, "type_params": []}
+    node = ast.FunctionDef(name="lambda", args=function.args, body=[result], **fields)
+    return ast.copy_location(node, function)
 
 
 def returns_value(function: ast.FunctionDef) -> bool:

@@ -104,9 +104,15 @@ class Variables:
         self.cx = cx
         self.layouts = layouts
         self.outdated = False
+        self._hardened = False
         self.zeroed: dict[ir.Slot, None] = {}
         self._used: set[Hashable] = set()
         self._slots: dict[Hashable, ir.Slot] = {}
+
+    @property
+    def settled(self) -> bool:
+        """Whether the code stands. The usual `total = 0.0` that becomes f32 changes none of it."""
+        return not (self.outdated or (self._hardened and self.cx.floats_yielded))
 
     def pin(self, place: Place, kind: Kind) -> None:
         """Fix the type of an annotated variable."""
@@ -140,7 +146,11 @@ class Variables:
         return isinstance(operand, ir.Const) or operand in self.layouts.everywhere
 
     def _set_kind(self, key: Hashable, kind: Kind) -> None:
-        self.outdated |= key in self._used and self.layouts.kinds[key] != kind
+        if key in self._used and (old := self.layouts.kinds[key]) != kind:
+            if (old, kind) == (Kind(ir.F32, plain=True), Kind(ir.F32)):
+                self._hardened = True
+            else:
+                self.outdated = True
         self.layouts.kinds[key] = kind
 
     def store(self, place: Place, value: Value, exact: bool = False) -> Value:

@@ -2,6 +2,7 @@
 
 from kaio_nb.frontends.python.builtins import (  # noqa: F401
     bits,
+    derived,
     iteration,
     maths,
     memory,

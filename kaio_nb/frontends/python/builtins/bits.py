@@ -49,7 +49,7 @@ def _bitcast(cx: Emitter, x: Value, dtype: Value) -> Value:
     source = kind.type
     if kind.plain and not target.complex and target.type is not ir.BOOL:
         # A plain number is weak, so it takes the size that it meets.
-        size = target.type.size
+        size, cx.floats_yielded = target.type.size, True
         if not source.is_float:
             negative = isinstance(x, Literal) and x.value.real < 0
             source = ir.integer(size, signed=negative)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -41,12 +42,21 @@ from kaio_nb.frontends.python.values import (
     known_int,
 )
 
+_WHOLE = ("floor", "ceil", "trunc", "rint")
 _ZERO, _ONE = Literal(0), Literal(1)
+
+
+def _whole(name: str, x: float) -> float:
+    return float(getattr(np, name)(float(x)))
+
+
 _EXACT: dict[str, Callable[..., float]] = {
     "rsqrt": lambda x: 1 / math.sqrt(x),
     "abs": math.fabs,
-    "fma": lambda *args: math.nan,
+    **{name: partial(_whole, name) for name in _WHOLE},
 }
+# What these give depends on the type that they compute in.
+_NEVER_EXACT = ("fma", "nextafter")
 
 
 def _reals(*values: Value) -> list[int | float] | None:
@@ -59,14 +69,11 @@ def _reals(*values: Value) -> list[int | float] | None:
 
 def apply(name: str, cx: Emitter, *args: Value) -> Value:
     """An operation on floats."""
-    if (numbers := _reals(*args)) and (exact := _EXACT.get(name) or getattr(math, name, None)):
-        try:
-            if not math.isnan(result := float(exact(*numbers))) and name != "nextafter":
-                return Literal(
-                    result if result or name not in _WHOLE else math.copysign(0, numbers[0])
-                )
-        except (ArithmeticError, ValueError):
-            pass  # At run time this is NaN or infinity.
+    exact = _EXACT.get(name) or getattr(math, name, None)
+    if exact and name not in _NEVER_EXACT and (numbers := _reals(*args)):
+        # Where Python raises, the result at run time is NaN or infinity.
+        with contextlib.suppress(ArithmeticError, ValueError):
+            return Literal(exact(*numbers))
     kind = floating(cx, common(cx, *args))
     if kind.complex and name in complexes.FUNCTIONS:
         return _of_complex(name, cx, args[0])
@@ -98,14 +105,13 @@ def _of_complex(name: str, cx: Emitter, z: Value) -> Value:
     return complexes.FUNCTIONS[name](cx, value)
 
 
-_WHOLE = ("floor", "ceil", "trunc", "rint")
 _SHARED = "exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh sqrt cbrt"
 _INVERSES = "sin cos tan sinh cosh tanh"
 family(_one, {name: f"math.{name} np.{name}" for name in _SHARED.split()})
 family(_one, {f"a{name}": f"math.a{name} np.a{name} np.arc{name}" for name in _INVERSES.split()})
 family(_one, {name: f"math.{name}" for name in ("erf", "erfc", "gamma", "lgamma")})
 family(_one, {"log": "np.log", "rsqrt": "rsqrt", "abs": "math.fabs np.fabs", "cbrt": "cuda.cbrt"})
-family(_one, {name: f"np.{name}" for name in _WHOLE})
+family(_one, {name: f"np.{name}" for name in _WHOLE} | {"trunc": "np.trunc np.fix"})
 family(_two, {name: f"math.{name} np.{name}" for name in ("copysign", "nextafter", "atan2")})
 family(_two, {"atan2": "np.arctan2", "hypot": "np.hypot", "fmod": "math.fmod"})
 family(_two, {"remainder": "math.remainder", "pow": "math.pow np.float_power"})

@@ -39,6 +39,7 @@ TYPES = {
     **{f"numba.{name}": kind for name, kind in NUMBA_TYPES.items()},
     "int": PLAIN_INT,
 }
+TYPE_NAMES = {*TYPES, *NUMBA_TYPES}
 
 # Other ways to reach a namespace. The empty one holds the language's bare names.
 _ALIASES = {
