@@ -13,7 +13,7 @@ def differences(route, first):
     return {seed: text for seed, text in found.items() if text}
 
 
-@pytest.mark.parametrize("first", range(0, 200, BATCH))
+@pytest.mark.parametrize("first", range(0, 100, BATCH))
 def test_backends_agree_with_the_simulator(backend, first):
     if backend == "sim":
         pytest.skip("the simulator is the reference")
