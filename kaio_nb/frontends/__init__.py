@@ -19,7 +19,7 @@ REGISTRY = {
     "cuda": (
         "cuda_c",
         r"\#\s*(include\s*[<\"]|define\s+[A-Z_]|pragma\s)"
-        r"|((?!//|\#|/?\*)[\w\"<>,=():]+[ \t]+){0,12}__(global|device|constant)__\b",
+        r"|((?!//|\#|/?\*)[\w\"<>,=():;{}]+[ \t]+){0,12}__(global|device|constant)__\b",
     ),
 }
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kaio_nb import ir
 from kaio_nb.errors import LaunchError
@@ -69,6 +70,8 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
         return _constant(parameter, value)
     array = None if isinstance(value, (int, float)) else as_array(value, parameter.name)
     if array is not None and parameter.kind in ("any", "array"):
+        if parameter.flat and parameter.dtype is None and isinstance(array, np.ndarray):
+            array = _as_words(array)
         _check_array(parameter, array)
         return array
     if array is not None and not array.shape:
@@ -94,6 +97,14 @@ def _scalars(parameter: Parameter, values: Sequence[object], is_complex: bool = 
 def element_type(dtype: np.dtype[Any]) -> ir.Scalar | None:
     """The type of an element, or of each part of a complex one."""
     return {"complex64": ir.F32, "complex128": ir.F64}.get(dtype.name) or ir.from_numpy(dtype)
+
+
+def _as_words(array: NDArray[Any]) -> NDArray[Any]:
+    """An array of structs as the integers that make them up, for a pointer to a C struct."""
+    if array.dtype.names is None or array.dtype.hasobject or not array.itemsize:
+        return array
+    size = math.gcd(array.itemsize, 4)
+    return array.view(np.dtype((f"u{size}", (array.itemsize // size,))))
 
 
 def _is_number(value: object) -> bool:

@@ -53,10 +53,9 @@ def shared_declaration(
 ) -> Declared:
     """The type and shape of a kernel's `__shared__ float name[A][B]`, where they are that plain."""
     text = " ".join(token.text for token in kernel.tokens)
-    found = re.search(
-        rf"__shared__ ([\w ]+?) (?:\w+ (?:\[[^\]]*\] )*, )*{re.escape(name)} ((?:\[[^\]]*\] )*)[,;]",
-        text,
-    )
+    axes = r"(?:\[[^\]]*\] )*"
+    earlier = rf"(?:\w+ {axes}, )*"
+    found = re.search(rf"__shared__ ([\w ]+?) {earlier}{re.escape(name)} ({axes})[,;]", text)
     if found is None:
         return Declared()
     numbers = _defined_numbers(others)

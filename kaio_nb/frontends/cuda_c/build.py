@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.cuda_c import nvrtc
@@ -12,6 +12,7 @@ from kaio_nb.frontends.cuda_c.outside import Outside, as_dtype
 from kaio_nb.frontends.cuda_c.probes import CType, Probes, answer
 from kaio_nb.frontends.cuda_c.scanner import Declaration, Unit, scan
 from kaio_nb.frontends.cuda_c.selection import Selection, packaged
+from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.parser import parse_program
 from kaio_nb.source import Source, Span
 
@@ -36,7 +37,7 @@ class Instance:
 
 @dataclass(frozen=True)
 class KernelSource:
-    """A kernel's declaration, which is empty for one that a macro made."""
+    """A kernel's declaration, or the call of the macro that made it."""
 
     name: str
     unit: Unit
@@ -74,6 +75,13 @@ class Build:
         self._headers = {**self.selection.texts(self.outside), "probes.h": packaged("probes.h")}
         self._added = self._conditions()
         self._absent: set[str] = set()
+        self._made_by_macros: list[KernelSource] = []
+        self._settle()
+        self._made_by_macros = list(self._find_made_by_macros()) if instance is None else []
+        if self._made_by_macros:
+            self._settle()
+
+    def _settle(self) -> None:
         while True:
             try:
                 output = self._compile(_READ_ARCH)
@@ -172,7 +180,20 @@ class Build:
             for d in unit.declarations
             if d.kind == "kernel" and d.names[0] not in self._absent
         ]
-        return {kernel.name: kernel for kernel in found}
+        return {kernel.name: kernel for kernel in (*found, *self._made_by_macros)}
+
+    def _find_made_by_macros(self) -> Iterator[KernelSource]:
+        """The names of these kernels show only in the PTX."""
+        kept = self.selection.kept
+        makers = {d.names[0]: d for d in kept if d.kind == "macro" and "__global__" in d.words}
+        calls = [d for d in kept if d.tokens[0].text in makers and d.kind != "kernel"]
+        known = {kernel.name.rpartition(":")[2] for kernel in self.kernels.values()}
+        for entry in self.program.entries if calls else ():
+            if (name := plain_name(entry.name)) not in known:
+                call = max(calls, key=lambda d: sum(len(w) for w in d.words if w in name))
+                macro = makers[call.tokens[0].text]
+                params = macro.params if kept[macro] is kept[call] else ()
+                yield KernelSource(name, kept[call], replace(call, params=params, template=None))
 
     def _members(self, words: Sequence[str]) -> list[str]:
         """The data members of the struct that a type names."""

@@ -1,11 +1,6 @@
 // Describes a type as one number, which probes.py reads back from the PTX. From the lowest byte:
 // the kind of scalar, its size, how many of them make the type, and flags.
 
-struct __half;
-struct __half2;
-struct __nv_bfloat16;
-struct __nv_bfloat162;
-
 namespace kaio_probe {
 typedef unsigned long long word;
 enum : word { SIGNED = 1, UNSIGNED, FLOAT, BFLOAT, BOOL, CHAR };
@@ -16,7 +11,12 @@ template <word Kind, word Size, word Count = 1> struct scalars : number<Kind | S
 template <class T, bool IsEnum> struct other : number<0> {};
 template <class T> struct other<T, true> : scalars<SIGNED, sizeof(T)> {};
 
-template <class T> struct code : other<T, __is_enum(T)> {};
+// The types of headers that come later are added to this by probes.py.
+template <class T> struct kaio_half : other<T, __is_enum(T)> {};
+template <word Count> using kaio_f16 = scalars<FLOAT, 2, Count>;
+template <word Count> using kaio_bf16 = scalars<BFLOAT, 2, Count>;
+
+template <class T> struct code : kaio_half<T> {};
 template <class T> struct code<const T> : number<code<T>::value | CONST> {};
 template <class T> struct code<volatile T> : code<T> {};
 template <class T> struct code<const volatile T> : code<const T> {};
@@ -30,10 +30,6 @@ template <class T, size_t N> struct code<volatile T[N]> : code<T[N]> {};
 template <> struct code<bool> : scalars<BOOL, 1> {};
 template <> struct code<char> : scalars<CHAR, 1> {};
 template <> struct code<dim3> : scalars<UNSIGNED, 4, 3> {};
-template <> struct code<__half> : scalars<FLOAT, 2> {};
-template <> struct code<__half2> : scalars<FLOAT, 2, 2> {};
-template <> struct code<__nv_bfloat16> : scalars<BFLOAT, 2> {};
-template <> struct code<__nv_bfloat162> : scalars<BFLOAT, 2, 2> {};
 
 #define KAIO_FAMILY(T, vector, kind) \
     template <> struct code<T> : scalars<kind, sizeof(T)> {}; \

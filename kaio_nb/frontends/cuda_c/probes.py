@@ -13,6 +13,16 @@ from kaio_nb import ir
 from kaio_nb.frontends.ptx.syntax import Program
 
 _SIGNED, _UNSIGNED, _FLOAT, _BFLOAT, _BOOL, _CHAR = range(1, 7)
+_HALVES = (
+    "#ifdef __CUDA_FP16_TYPES_EXIST__",
+    "template <> struct kaio_probe::kaio_half<__half> : kaio_f16<1> {};",
+    "template <> struct kaio_probe::kaio_half<__half2> : kaio_f16<2> {};",
+    "#endif",
+    "#ifdef __CUDA_BF16_TYPES_EXIST__",
+    "template <> struct kaio_probe::kaio_half<__nv_bfloat16> : kaio_bf16<1> {};",
+    "template <> struct kaio_probe::kaio_half<__nv_bfloat162> : kaio_bf16<2> {};",
+    "#endif",
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Probes:
     """Each method adds a line to the program, and gives the key to its answer."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.lines = list(_HALVES)
 
     def parameters(self, kernel: str) -> str:
         return self._add(f"kaio_probe::kaio_parameters<decltype(&{kernel})>", "{}")

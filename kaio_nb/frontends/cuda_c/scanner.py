@@ -139,6 +139,11 @@ class _Scanner:
                 self.device.add(found[2])
             if "__global__" in words and not found[3]:
                 self.kernel_marks.add(found[2])
+            elif "__global__" in words:
+                body = inner[[t.text for t in inner].index("__global__") :]
+                top = list(outermost(body))
+                call = _parameter_list([t.text for _, t in top]) or len(top)
+                macro.params = _parameters(body, top, call)
             self.unit.declarations.append(macro)
 
     def sequence(self, tokens: Sequence[Token], namespace: str, depth: int) -> list[Declaration]:
@@ -209,8 +214,7 @@ class _Scanner:
         name = top[call - 3 if texts[call - 1] == ">" and call > 2 else call - 1][1]
         result.kind, result.names, result.name_at = "function", (name.text,), name.start
         result.has_body = texts[-1] == "}"
-        if call + 1 < len(top):
-            result.params = _declarators(result.tokens[top[call][0] + 1 : top[call + 1][0]])
+        result.params = _parameters(result.tokens, top, call)
         is_primary = result.template != () and result.has_body
         if is_primary and not self.kernel_marks.isdisjoint(texts[:call]):
             result.kind = "kernel"
@@ -264,6 +268,12 @@ def _parameter_list(texts: list[str]) -> int | None:
         if text == "(" and at and texts[at - 1] not in _ATTRIBUTES:
             return at
     return None
+
+
+def _parameters(
+    tokens: Sequence[Token], top: list[tuple[int, Token]], call: int
+) -> tuple[Declarator, ...]:
+    return _declarators(tokens[top[call][0] + 1 : top[call + 1][0]]) if call + 1 < len(top) else ()
 
 
 def _declarators(tokens: Sequence[Token]) -> tuple[Declarator, ...]:

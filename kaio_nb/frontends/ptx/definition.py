@@ -60,12 +60,13 @@ def require_narrow_warps(specialisation: Specialisation, translation: Translatio
 def storage_parameters(
     translation: Translation, declared: Mapping[Variable, Declared]
 ) -> list[Parameter]:
-    """An array for each .global variable that is written. By default the kernel keeps one."""
+    """An array for each .global variable that is written. By default its module keeps one."""
     parameters = []
     for variable in translation.mutable_variables:
         dtype = declared.get(variable, Declared()).dtype
         held = dtype or variable.type
-        data = bytearray((variable.data or b"").ljust(variable.size or 0, b"\0"))
+        initial = bytearray((variable.data or b"").ljust(variable.size or 0, b"\0"))
+        data = translation.context.program.storage.setdefault(variable, initial)
         default = np.frombuffer(data, held.numpy, len(data) // held.size)
         name = plain_name(variable.name)
         parameters.append(

@@ -16,6 +16,7 @@ from kaio_nb.frontends.ptx.syntax import (
     Negated,
     Operand,
     Place,
+    Program,
     Register,
     Routine,
     Variable,
@@ -30,10 +31,26 @@ Item = Instruction | Label
 
 def inline_calls(context: Context, entry: Routine) -> list[Item]:
     """Calls that remain are of functions with no body, as `call (results), name, (arguments)`."""
+    if _inlined_size(context.program, entry, {}, 0) > MAX_INSTRUCTIONS:
+        message = f"with its calls inlined, the kernel has over {MAX_INSTRUCTIONS:,} instructions"
+        raise context.error(message, Place(entry.line))
     inliner = _Inliner(context, entry)
     for item in entry.body or ():
         inliner.add(item)
     return inliner.items
+
+
+def _inlined_size(program: Program, routine: Routine, sizes: dict[Routine, int], depth: int) -> int:
+    """Recursive calls and those nested too deep count as nothing: they are refused anyway."""
+    if routine not in sizes and depth <= MAX_CALL_DEPTH:
+        sizes[routine], body = 0, routine.body or ()
+        calls = (i for i in body if isinstance(i, Instruction) and i.opcode == "call")
+        names = (o.text for call in calls for o in call.operands if isinstance(o, Name))
+        called = (program.routines[name] for name in names if name in program.routines)
+        sizes[routine] = len(body) + sum(
+            _inlined_size(program, r, sizes, depth + 1) for r in called
+        )
+    return sizes.get(routine, 0)
 
 
 def callee(call: Instruction) -> str:
@@ -108,9 +125,6 @@ class _Inliner:
             )
         if len(self.stack) > MAX_CALL_DEPTH:
             raise self.context.error(f"calls are nested more than {MAX_CALL_DEPTH} deep", place)
-        if len(self.items) > MAX_INSTRUCTIONS:
-            message = f"with its calls inlined, the kernel has over {MAX_INSTRUCTIONS} instructions"
-            raise self.context.error(message, place)
 
     def move(self, to: Operand, source: Operand, place: Place) -> None:
         if to is source:

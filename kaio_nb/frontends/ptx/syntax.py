@@ -147,10 +147,13 @@ class Routine:
 
 @dataclass(frozen=True)
 class Program:
+    """`storage` has the present bytes of the .global variables, which its kernels share."""
+
     source: Source
     routines: dict[str, Routine]
     variables: dict[str, Variable]
     files: dict[int, str]
+    storage: dict[Variable, bytearray] = field(default_factory=dict)
 
     @property
     def entries(self) -> list[Routine]:

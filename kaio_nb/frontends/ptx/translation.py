@@ -103,19 +103,28 @@ class Translation:
     @cached_property
     def mutable_variables(self) -> list[Variable]:
         """The .global variables that need an array: the rest are compiled in as constants."""
-        variables = [v for v in self.variables if v.space == "global" and v.data is not None]
-        if all(v.name.startswith(("$str", "__unnamed")) for v in variables):
+        variables = self._named_globals
+        if not variables:
             return []
+        program = self.context.program
+        others = (Translation(Context(program), entry) for entry in program.entries)
+        written = {variable for kernel in others for variable in kernel._written_globals()}
+        return [v for v in variables if v in written or (v.size or 0) > MAX_CONSTANT_BYTES]
+
+    @property
+    def _named_globals(self) -> list[Variable]:
+        variables = (v for v in self.variables if v.space == "global" and v.data is not None)
+        return [v for v in variables if not v.name.startswith(("$str", "__unnamed", "__cudart"))]
+
+    def _written_globals(self) -> list[Variable]:
         try:
+            if not self._named_globals:
+                return []
             m, body = self._first_draft(Binding(arguments=[{} for _ in self.params]))
-        except Unreadable:
+        except (CompileError, RecursionError):  # reported when that kernel is lowered
             return []
         written = written_regions(Facts(body, m.regions))
-        return [
-            v
-            for v in variables
-            if m.variables.get(v) in written or (v.size or 0) > MAX_CONSTANT_BYTES
-        ]
+        return [variable for variable, region in m.variables.items() if region in written]
 
     def function(self, name: str, binding: Binding) -> ir.Function:
         try:

@@ -9,6 +9,8 @@ from kaio_nb.frontends.ptx import signature
 from kaio_nb.source import Source, Span
 from tests.conformance.cases import CASES
 from tests.conformance.test_backends import LACKS
+from tests.random_kernels import routes
+from tests.random_kernels.generator import generate
 
 
 def original_line(fault, ptx):
@@ -36,3 +38,14 @@ def test_conformance_case(name, backend):
             raise
 
     case.verify(run)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "sim"], indirect=True)
+@pytest.mark.parametrize("seed", range(400, 415))
+def test_random_kernel(seed, backend, monkeypatch):
+    def read_back(kernel, arguments, **shape):
+        ptx = kernel.emit("ptx", *arguments, block=shape["block"])
+        kaio_nb.compile(ptx).launch(*arguments, backend=backend, **shape)
+
+    monkeypatch.setitem(routes.ROUTES, "ptx", read_back)
+    assert routes.difference(generate(seed), "ptx") == ""

@@ -1,0 +1,195 @@
+"""Course files as people paste them: host code, headers, helper cells and errors."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import kaio_nb
+from kaio_nb.frontends.cuda_c import nvrtc
+from kaio_nb.runtime.kernels import load
+
+COURSE_FILE = r"""
+#include <iostream>
+#include <cstdio>
+#include <vector>
+#include <cuda_runtime.h>
+#include <torch/extension.h>
+#include "../common/timer.h"
+using namespace std;
+using namespace torch::indexing;
+
+#define CHECK(call) do { if ((call) != cudaSuccess) { exit(1); } } while (0)
+#define BOTH __host__ __device__
+const int OFFSET = 3;
+float *x, *device_out;
+std::vector<float> scale;
+cudaEvent_t start;
+
+struct Timer { std::chrono::seconds began; void start() { cudaEventRecord(0); } };
+struct Pair {
+    int a, b;
+    BOTH int sum() const { return a + b; }
+    void show() const { std::cout << a << '}' << "{" << std::endl; }
+};
+enum Mode { PLAIN, DOUBLED };
+constexpr int square(int v) { return v * v; }
+inline unsigned cdiv(unsigned a, unsigned b) { return (a + b - 1) / b; }
+int min(int a, int b, int c);
+BOTH Pair operator+(Pair p, Pair q) { return {p.a + q.a, p.b + q.b}; }
+std::ostream &operator<<(std::ostream &out, Pair p) { return out; }
+
+__global__ void scale_kernel(const uint8_t *x, int64_t *out, size_t n, Mode mode);
+
+namespace lab { namespace {
+__device__ __forceinline__ uint twice(uint v) { return 2 * v; }
+} }
+
+__global__ void __launch_bounds__(256)
+scale_kernel(const uint8_t *__restrict__ x,  // int main() {
+             int64_t out[], size_t n, Mode mode) {
+    std::size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+    int scale = (Pair{OFFSET, 0} + Pair{0, square(2)}).sum();
+    if (i < n) out[i] = (mode == DOUBLED ? lab::twice(x[i]) : x[i]) * scale + (int64_t)INT_MAX;
+}
+
+#if 0
+__global__ void unfinished(float *y) { y[0] = ; }
+__constant__ float unused[4];
+#endif
+
+torch::Tensor scale_tensor(torch::Tensor input) {
+    scale_kernel<<<cdiv(input.numel(), 256), 256>>>(input.data_ptr<uint8_t>(), 0, 0, PLAIN);
+    return input;
+}
+template <typename T> void launcher(T *p) { CHECK(cudaMalloc(&p, 1'000)); }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale_tensor, R"(a } doc)"); }
+int main(int argc, char **argv) {
+#ifdef VERBOSE
+    printf("{");
+#endif
+    return 0;
+}
+"""
+
+
+def run(kernel, *args, block=4):
+    kernel.launch(*args, grid=1, block=block, backend="sim")
+
+
+def cell(text, scope, **options):
+    module, kernels = load(text, scope, **options)
+    scope.update(module.helpers)
+    return next(iter(kernels.values()), None)
+
+
+def result(kernel):
+    y = np.zeros(1, "i4")
+    run(kernel, y, block=1)
+    return y[0]
+
+
+def test_a_whole_course_file(backend):
+    kernel = kaio_nb.compile(COURSE_FILE)
+    x, out = np.arange(100, dtype="u1"), np.zeros(100, "i8")
+    kernel.launch(x=x, out=out, n=100, mode=1, backend=backend)
+    assert_array_equal(out, 14 * x.astype("i8") + 2**31 - 1)
+    functions, headers, missing = kernel.module.notes
+    assert all(name in functions for name in ("cdiv", "scale_tensor", "launcher", "main"))
+    assert headers.endswith("iostream, cstdio, vector, torch/extension.h")
+    assert missing.endswith("../common/timer.h")
+
+
+def test_kernels_in_namespaces_extern_c_and_macros():
+    source = """
+    #define KERNEL extern "C" __global__
+    #define FILL(name, value) __global__ void name(int *y) { y[0] = value; }
+    namespace lab { __global__ void a(int *y) { y[0] = 1; } }
+    extern "C" { static __global__ void b(int *y) { y[0] = 2; } }
+    KERNEL void c(int *y) { y[0] = 3; }
+    FILL(d, 4)
+    int main() { a<<<1, 1>>>(0); }
+    """
+    kernels = load(source, {})[1]
+    assert {name: result(k) for name, k in kernels.items()} == {"lab::a": 1, "b": 2, "c": 3, "d": 4}
+
+
+def test_the_source_may_declare_the_usual_names_itself():
+    source = """
+    typedef unsigned long uint64_t;
+    #define M_PI 3
+    __global__ void k(int *y) { int half = 4, uint = 1; y[0] = sizeof(uint64_t) * M_PI + half + uint; }
+    """
+    assert result(kaio_nb.compile(source)) == 3 * np.dtype("L").itemsize + 5
+
+
+def test_local_headers_are_read_again_when_they_change(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/outer.cuh").write_text(
+        '#pragma once\n#include <string>\n#include "inner.h"\nstd::string name() { return ""; }\n'
+        "__device__ int outer(int *y, int at) {\n  return y[at] + INNER;\n}\n"
+    )
+    inner = tmp_path / "lib/inner.h"
+    inner.write_text('#ifndef I\n#define I\n#include "outer.cuh"\n#define INNER 5\n#endif\n')
+    kernel = kaio_nb.compile(
+        '#include "lib/outer.cuh"\n__global__ void k(int *y) { y[0] = outer(y, threadIdx.x); }'
+    )
+    assert result(kernel) == 5
+    inner.write_text("#define INNER 60\n")
+    assert result(kernel) == 60
+    with pytest.raises(kaio_nb.KernelFault) as raised:
+        run(kernel, np.zeros(1, "i4"), block=2)
+    assert (raised.value.span.source.name, raised.value.line) == ("outer.cuh", 6)
+
+
+def test_earlier_cells_are_visible_and_never_stale():
+    scope = {"N": "mine"}
+    cell(
+        "#define N 9\n#define STEP 10\nstruct Box { int v; };\n"
+        "__device__ int inner() { return 1; }\n"
+        "__device__ int outer(Box b) { return b.v + STEP * inner(); }",
+        scope,
+    )
+    assert scope["N"] == "mine"
+    kernel = cell("__global__ void k(int *y) { y[0] = outer(Box{STEP / 5}); }", scope)
+    assert result(kernel) == 12
+    cell("__device__ int inner() { return 7; }", scope)
+    assert result(kernel) == 72
+    own = "#define STEP 100\n__global__ void k(int *y) { y[0] = outer(Box{STEP}); }"
+    assert result(cell(own, scope)) == 170
+
+
+ERRORS = {
+    "expected a": "__global__ void k(int *y) {\n  y[0] = 1\n  } // here",
+    '"j" is undefined': "#include <map>\nint main() {\n}\n__global__ void k(int *y) {\n y[j] = 1; // here\n}",
+    "mark it __device__": "int f() { return 1; }\n__global__ void k(int *y) { y[0] = f(); } // here",
+    "make it const": "int n = 4;\n__global__ void k(int *y) { y[0] = n; } // here",
+    "never closed": "\n__global__ void k(int *y) { // here\n if (y) {\n}\nint main() {}",
+    "not found: defs.h": '#include "defs.h"\n__global__ void k(int *y) { y[0] = Q; } // here',
+    "too small": "#define N 1\n#if N < 2\n#error too small // here\n#endif\n__global__ void k() {}",
+    "passed by value": "struct A { int a; }; struct B { A a; };\n__global__ void k(B b) {} // here",
+    "holds at most": "__global__ void k(int *y) { // here\n volatile int a[1 << 20]; a[y[0]] = 1; y[1] = a[2]; }",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("words", ERRORS)
+def test_errors_stand_at_the_cells_lines(words):
+    source = ERRORS[words]
+    with pytest.raises(kaio_nb.CompileError, match=words) as raised:
+        kaio_nb.compile(source)
+    assert "// here" in source.split("\n")[raised.value.line - 1]
+    assert os.getcwd() not in str(raised.value)
+    assert "kaio_" not in str(raised.value)
+
+
+def test_a_missing_nvrtc_says_how_to_install_it(monkeypatch):
+    import cuda.bindings
+
+    monkeypatch.delattr(cuda.bindings, "nvrtc")
+    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    nvrtc._library.cache_clear()
+    with pytest.raises(kaio_nb.BackendUnavailable, match=r"pip install .kaio_nb\[nvrtc\]"):
+        kaio_nb.compile("__global__ void k() {}")
