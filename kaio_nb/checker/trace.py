@@ -15,7 +15,10 @@ from kaio_nb.errors import Dim3
 
 @dataclass(frozen=True, eq=False)
 class Touches:
-    """Distinct pairs: `who[n]` touched the element whose flat index is `elements[n]`."""
+    """Distinct pairs: `who[n]` touched the element whose flat index is `elements[n]`.
+
+    The pairs of one element are next to each other.
+    """
 
     who: Value
     elements: Value

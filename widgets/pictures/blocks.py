@@ -74,8 +74,7 @@ class _Axis:
 def _array_figure(array: ArrayUse, touches: Touches, trace: Trace) -> str:
     sampled = len(trace.blocks) < math.prod(trace.grid)
     shape, size = as_matrix(array.shape), math.prod(array.shape)
-    order = np.argsort(touches.elements, kind="stable")
-    elements, who = touches.elements[order], touches.who[order]
+    elements, who = touches.elements, touches.who
     first = run_starts(elements)
     owners = np.where(np.append(first[1:], True), who, _SEVERAL)[first]
     indices = np.divmod(elements[first], shape[1])
@@ -95,6 +94,8 @@ def _array_figure(array: ArrayUse, touches: Touches, trace: Trace) -> str:
 
     verb = "write" if array.written else "read"
     caption = f"Blocks that {verb} {code(array.name)}, of shape {array.shape}."
+    if trace.finished and (own := int(np.count_nonzero(who == 0))):
+        caption += f" Block 0 {verb}s {plural(own, 'element')}."
     if sampled or not trace.finished:
         caption += " Pale parts were not checked."
         caption += f" Hatched: past the last element that these blocks {verb}." * bool(gaps)
@@ -113,11 +114,13 @@ def _raster(
     at = places[0] // steps[0] * shape[1] + places[1] // steps[1]
     cells = np.full(math.prod(shape), _NOBODY)
     cells[at[::-1]] = owners[::-1]
+    touched = np.bincount(at, minlength=len(cells))
+    cells[2 * np.bincount(at[owners == cells[at]], minlength=len(cells)) < touched] = _SEVERAL
     if sampled:
         missed = (starts[0] > places[0].max())[:, None] | (starts[1] > places[1].max())
     else:
         room = [np.minimum(n, a.length - s) for n, a, s in zip(steps, axes, starts, strict=True)]
-        missed = np.bincount(at, minlength=len(cells)).reshape(shape) < np.outer(*room)
+        missed = touched.reshape(shape) < np.outer(*room)
     return cells.reshape(shape), missed
 
 
