@@ -16,7 +16,9 @@ def pytest_generate_tests(metafunc):
     if any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")):
         return
     names = os.environ.get("KAIO_TEST_BACKENDS", "").replace(",", " ").split()
-    metafunc.parametrize("backend", names or list(backends.REGISTRY), indirect=True)
+    # vulkan and metal are the wgpu backend again, on an adapter of that kind.
+    usual = [name for name in backends.REGISTRY if name not in ("vulkan", "metal")]
+    metafunc.parametrize("backend", names or usual, indirect=True)
 
 
 @pytest.fixture

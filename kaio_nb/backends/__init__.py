@@ -23,9 +23,12 @@ REGISTRY = {
     "cuda": ("cuda", "create"),
     "cpu": ("cpu", "create"),
     "sim": ("sim", "create"),
+    "wgpu": ("wgpu", "create"),
+    "vulkan": ("wgpu", "create_vulkan"),
+    "metal": ("wgpu", "create_metal"),
 }
 # The order in which `auto` looks for a real GPU.
-GPUS = ("cuda",)
+GPUS = ("cuda", "wgpu")
 
 _started: dict[tuple[str, int], Backend] = {}
 _refused: dict[tuple[str, int], BackendUnavailable] = {}

@@ -19,6 +19,8 @@ REGISTRY = {
     "ir": ("ir_text", "write"),
     "llvm": ("llvm", "write"),
     "asm": ("llvm", "write_asm"),
+    "wgsl": ("wgsl", "write"),
+    "spirv": ("spirv", "write"),
 }
 
 

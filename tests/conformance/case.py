@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -90,6 +91,20 @@ class Case:
             checked=self.checked,
         )
 
+    def run_on(self, backend):
+        """Check a backend, or skip and say what it lacks."""
+        __tracebackhide__ = True
+        device = kaio_nb.backends.get(backend)
+        if missing := sorted(self.requirements() & _lacks(device).keys()):
+            pytest.skip(f"{backend} lacks {_lacks(device)[missing[0]]}")
+        kernel = kaio_nb.compile(self.source)
+        try:
+            self.verify(lambda arguments: self.launch(kernel, arguments, backend))
+        except kaio_nb.LaunchError as error:
+            if not re.search(r"cannot run on .*(lacks|the adapter's limit)", error.message):
+                raise
+            pytest.skip(error.message)
+
     def verify(self, run):
         """Check a route. `run(arguments)` launches the case in place, as `launch` does."""
         __tracebackhide__ = True
@@ -153,6 +168,16 @@ class Case:
             )
             scope["kernel"](*arguments.values())
         return arguments
+
+
+def _lacks(device):
+    """What a backend does not promise, in words. See `Case.needs`."""
+    if device.name == "sim":
+        return {"speed": "the speed"}
+    if device.target.name != "shader":
+        return {}
+    lacks = {"progress": "a promise that a waiting thread lets others run"}
+    return lacks if device.is_gpu else {**lacks, "speed": "the speed, on a software adapter"}
 
 
 def differences(got, wanted):

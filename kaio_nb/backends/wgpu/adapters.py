@@ -1,0 +1,115 @@
+"""Finds a WebGPU adapter, opens it, and tries out what it does not state."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import sys
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from kaio_nb.codegen.shader.form import WARP, Adapter
+from kaio_nb.errors import BackendUnavailable
+
+FEATURES = (
+    "shader-f64",
+    "shader-int64",
+    "shader-int64-atomic-all-ops",
+    "shader-float32-atomic",
+    "subgroup",
+    "timestamp-query",
+)
+_PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_APIS = ("Vulkan", "Metal", "D3D12")
+# NVIDIA and Apple, whose subgroups have one size. AMD's and Intel's drivers choose for each shader.
+_FIXED_SUBGROUPS = ("nvidia", "apple")
+
+_PROBE = """
+@group(0) @binding(0) var<storage, read_write> data: array<f32>;
+@compute @workgroup_size(16, 4)
+fn main(@builtin(local_invocation_index) thread: u32) {
+    if thread == 0u { data[0] = fma(data[1], data[1], data[2]); }
+    SUBGROUPS
+}
+"""
+_PROBE_SUBGROUPS = "data[3u + thread] = f32(subgroupShuffle(thread, 31u));"
+
+
+def find(api: str | None, index: int) -> Any:
+    """The `index`th best adapter, of one API or of any."""
+    if importlib.util.find_spec("wgpu") is None:
+        raise BackendUnavailable("the wgpu package is not installed", hint="pip install wgpu")
+    if api == "Metal" and sys.platform != "darwin":
+        raise BackendUnavailable("Metal exists only on macOS", hint="use the wgpu backend here")
+    import wgpu
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+    if sys.platform == "linux":  # without it, Mesa's search for a display complains on stderr
+        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+    with contextlib.suppress(RuntimeError):  # someone has made the instance already
+        set_instance_extras(backends=["Primary"])
+    adapters = [
+        adapter
+        for adapter in wgpu.gpu.enumerate_adapters_sync()
+        if adapter.info["backend_type"] in ((api,) if api else _APIS)
+    ]
+    adapters.sort(key=lambda adapter: _PREFERENCE.index(adapter.info["adapter_type"]))
+    if index >= len(adapters):
+        found = f"only {len(adapters)}" if adapters else "no"
+        raise BackendUnavailable(
+            f"there is {found} {api or 'WebGPU'} adapter",
+            hint="install your GPU's driver; on Debian or Ubuntu, apt install mesa-vulkan-drivers",
+        )
+    return adapters[index]
+
+
+def open_device(adapter: Any) -> Any:
+    features = [feature for feature in FEATURES if feature in adapter.features]
+    return adapter.request_device_sync(required_features=features, required_limits=adapter.limits)
+
+
+def describe(device: Any) -> Adapter:
+    import wgpu
+
+    info = device.adapter.info
+    maker = f"{info['vendor']} {info['device']}".lower()
+    subgroups = "subgroup" in device.features and any(name in maker for name in _FIXED_SUBGROUPS)
+    data = np.zeros(3 + 2 * WARP, np.float32)
+    data[1:3] = (
+        1 + 2.0**-13,
+        -(1 + 2.0**-12),
+    )  # the product has a last bit that only a true fma keeps
+    usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
+    buffer = device.create_buffer_with_data(data=data, usage=usage)
+    module = device.create_shader_module(
+        code=_PROBE.replace("SUBGROUPS", _PROBE_SUBGROUPS * subgroups)
+    )
+    pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module})
+    entries = [{"binding": 0, "resource": {"buffer": buffer}}]
+    encoder = device.create_command_encoder()
+    compute = encoder.begin_compute_pass()
+    compute.set_pipeline(pipeline)
+    compute.set_bind_group(
+        0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+    )
+    compute.dispatch_workgroups(1)
+    compute.end()
+    device.queue.submit([encoder.finish()])
+    data = np.frombuffer(device.queue.read_buffer(buffer), np.float32)
+    return Adapter(
+        subgroups=subgroups and data[3:].tolist() == [WARP - 1] * WARP + [2 * WARP - 1] * WARP,
+        float_atomics="shader-float32-atomic" in device.features,
+        fuses=bool(data[0]) or "shader-f64" not in device.features,
+        llvmpipe="llvmpipe" in maker,
+        bindings=device.limits["max-storage-buffers-per-shader-stage"],
+    )
+
+
+def tick_nanoseconds(device: Any) -> float:
+    """The unit of timestamps, which wgpu-py leaves unscaled."""
+    from wgpu.backends.wgpu_native import lib
+
+    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))

@@ -1,0 +1,56 @@
+"""Says why an adapter cannot run a kernel, and what would let it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from kaio_nb import ir
+from kaio_nb.backends.protocol import Limits
+
+_FEATURES = {ir.F64: "shader-f64", ir.I64: "shader-int64", ir.U64: "shader-int64"}
+_CASTS = {ir.F64: "np.float32", ir.I64: "np.int32", ir.U64: "np.uint32"}
+_ATOMICS = "shader-int64-atomic-all-ops"
+
+
+def refusal(function: ir.Function, features: Collection[str]) -> str | None:
+    """From the front end's IR, whose plain integers may yet be narrowed."""
+    for param in function.params:
+        is_array = isinstance(param, ir.ArrayParam)
+        type = param.buffer.dtype if isinstance(param, ir.ArrayParam) else param.value.type
+        if type in _FEATURES and _FEATURES[type] not in features and (is_array or type.is_float):
+            cast = (
+                f"{param.name}.astype({_CASTS[type]})"
+                if is_array
+                else f"{_CASTS[type]}({param.name})"
+            )
+            return f"{param.name} is {type}, and the adapter lacks {_FEATURES[type]}; pass {cast}"
+    for s in ir.walk(function.body):
+        if isinstance(s, ir.Fence):
+            return f"line {s.span.line} has a memory fence, and WebGPU lacks fences"
+        if isinstance(s, ir.Atomic) and s.access.type.size == 8 and _ATOMICS not in features:
+            name, type = s.access.buffer.name, s.access.type
+            return (
+                f"line {s.span.line} has a 64-bit atomic, and the adapter lacks {_ATOMICS}; "
+                f"make {name} {_CASTS[type]}"
+            )
+    return missing_type(function.body, features, (ir.F64,))
+
+
+def missing_type(
+    body: ir.Body, features: Collection[str], types: Collection[ir.Scalar] = _FEATURES
+) -> str | None:
+    missing = {type for type in types if _FEATURES[type] not in features}
+    for s in ir.walk(body) if missing else ():
+        if (temp := ir.defined(s)) and temp.type in missing:
+            return (
+                f"line {s.span.line} computes in {temp.type}, and the adapter lacks "
+                f"{_FEATURES[temp.type]}; use a 32-bit type there"
+            )
+    return None
+
+
+def shared_memory(needed: int, limits: Limits) -> str | None:
+    if needed <= limits.shared_bytes:
+        return None
+    limit = limits.shared_bytes
+    return f"it needs {needed} bytes of shared memory, and the adapter's limit is {limit}"

@@ -1,0 +1,224 @@
+"""A kernel as WebGPU pipelines: binds its arguments, dispatches it, and reads what it reported."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import wgpu
+
+from kaio_nb import ir
+from kaio_nb.backends import records
+from kaio_nb.backends.protocol import Launch, Memory, Outcome, Pointer, Program, Record
+from kaio_nb.backends.wgpu import needs
+from kaio_nb.codegen import shader as shaders
+from kaio_nb.codegen import status, wgsl
+from kaio_nb.codegen.shader import form
+from kaio_nb.codegen.shader.form import Shader
+from kaio_nb.errors import Dim3, LaunchError
+from kaio_nb.source import Span
+
+if TYPE_CHECKING:
+    from kaio_nb.backends.wgpu.backend import WgpuBackend
+
+# The largest alignment that WebGPU may ask of an offset into a buffer.
+_ALIGNMENT = 256
+_LLVMPIPE_TURNS = 65535
+
+
+@dataclass
+class Bound:
+    """A launch with its buffers chosen. Each dispatch has its uniforms and its blocks along x.
+
+    `pooled` has the arrays that are copied into a binding that they share, and where in it.
+    """
+
+    shader: Shader
+    pipeline: Any
+    grid: Dim3
+    memories: list[Memory] = field(default_factory=list)
+    dispatches: list[tuple[bytes, int]] = field(default_factory=list)
+    pooled: list[tuple[Memory, Memory, int, bool]] = field(default_factory=list)
+
+
+def _size(memory: Memory) -> int:
+    size: int = memory.owner.size  # type: ignore[attr-defined]
+    return size
+
+
+class WgpuProgram(Program):
+    def __init__(self, backend: WgpuBackend, function: ir.Function) -> None:
+        self.backend, self.function = backend, function
+        self.sites, self.layout = status.sites(function), function.layout()
+        # A shader's shared memory has a fixed size, so each dynamic size is a pipeline of its own.
+        self._pipelines: dict[int, tuple[Shader, Any]] = {}
+        if not any(b.space == "shared" and b.shape is None for b in ir.buffers(function.body)):
+            self._pipeline(0)
+
+    def _refuse(self, why: str, hint: str = "") -> LaunchError:
+        return LaunchError(
+            f"{self.function.name} cannot run on {self.backend.name}: {why}", hint=hint
+        )
+
+    def _pipeline(self, shared_bytes: int) -> tuple[Shader, Any]:
+        if shared_bytes in self._pipelines:
+            return self._pipelines[shared_bytes]
+        shader = shaders.lower(self.function, self.backend.adapter, shared_bytes)
+        if why := needs.missing_type(shader.body, self.backend.features):
+            raise self._refuse(why)
+        needed = sum(
+            -(-b.nbytes // 16) * 16 for b in ir.buffers(shader.body) if b.space == "shared"
+        )
+        if why := needs.shared_memory(needed, self.backend.limits):
+            raise self._refuse(why)
+        self._pipelines[shared_bytes] = shader, self.compile(shader)
+        return self._pipelines[shared_bytes]
+
+    def compile(self, shader: Shader) -> Any:
+        device = self.backend.gpu
+        kinds = [
+            "storage" if binding.written or binding.buffer in shader.atomic else "read-only-storage"
+            for binding in shader.bindings
+        ]
+        first = "uniform" if shader.uniform_space == "uniform" else "read-only-storage"
+        layout = device.create_bind_group_layout(
+            entries=[
+                {
+                    "binding": number,
+                    "visibility": wgpu.ShaderStage.COMPUTE,
+                    "buffer": {"type": kind},
+                }
+                for number, kind in enumerate([first, *kinds])
+            ]
+        )
+        try:
+            pipeline = device.create_compute_pipeline(
+                layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": device.create_shader_module(code=wgsl.show(shader).text)},
+            )
+        except wgpu.GPUError as error:
+            raise self._refuse(
+                f"the driver refused it: {error}", "the cpu backend can run it"
+            ) from None
+        return pipeline, layout
+
+    def bind(self, launch: Launch) -> Bound:
+        backend, device = self.backend, self.backend.gpu
+        shader, pipeline = self._pipeline(launch.shared_bytes)
+        if math.prod(launch.grid) >= 2**32:
+            raise self._refuse(
+                f"the grid has {math.prod(launch.grid)} blocks, and the limit is {2**32 - 1}"
+            )
+        memories = {
+            buffer.group: value.memory
+            for buffer, value in zip(self.layout, launch.values, strict=True)
+            if isinstance(buffer, ir.Buffer) and isinstance(value, Pointer)
+        }
+        bound = Bound(shader, pipeline, launch.grid)
+        starts = dict.fromkeys(memories, 0)
+        for binding in shader.bindings:
+            parts = list(dict.fromkeys(memories[group] for group in binding.groups))
+            memory = parts[0] if parts else backend.status
+            if len(parts) > 1:
+                offsets = np.cumsum([0, *map(_size, parts)]).tolist()
+                memory = backend.allocate(offsets[-1])
+                bound.pooled += [
+                    (part, memory, at, binding.written)
+                    for part, at in zip(parts, offsets, strict=False)
+                ]
+                starts |= {group: offsets[parts.index(memories[group])] for group in binding.groups}
+            if _size(memory) > (limit := device.limits["max-storage-buffer-binding-size"]):
+                raise self._refuse(
+                    f"{binding.buffer.name} takes {memory.nbytes} bytes, and the "
+                    f"adapter's limit is {limit}"
+                )
+            bound.memories.append(memory)
+
+        most = device.limits["max-compute-workgroups-per-dimension"]
+        for first in range(0, launch.grid[0], most):
+            uniforms = b"".join(self._uniforms(shader, launch, starts, first))
+            bound.dispatches.append((uniforms, min(most, launch.grid[0] - first)))
+        return bound
+
+    def encode(self, bound: Bound, encoder: Any, **options: object) -> None:
+        device, (pipeline, layout) = self.backend.gpu, bound.pipeline
+        stride = -(-len(bound.dispatches[0][0]) // _ALIGNMENT) * _ALIGNMENT
+        uniforms = device.create_buffer_with_data(
+            data=b"".join(data.ljust(stride, b"\0") for data, _ in bound.dispatches),
+            usage=wgpu.BufferUsage[bound.shader.uniform_space.upper()],
+        )
+        for memory, pool, at, _ in bound.pooled:
+            encoder.copy_buffer_to_buffer(memory.owner, 0, pool.owner, at, _size(memory))
+        compute = encoder.begin_compute_pass(**options)
+        compute.set_pipeline(pipeline)
+        for number, (_, blocks) in enumerate(bound.dispatches):
+            resources = [{"buffer": uniforms, "offset": number * stride, "size": stride}]
+            resources += [{"buffer": memory.owner} for memory in bound.memories]
+            entries = [{"binding": at, "resource": r} for at, r in enumerate(resources)]
+            compute.set_bind_group(0, device.create_bind_group(layout=layout, entries=entries))
+            compute.dispatch_workgroups(blocks, *bound.grid[1:])
+        compute.end()
+        for memory, pool, at, written in bound.pooled:
+            if written:
+                encoder.copy_buffer_to_buffer(pool.owner, at, memory.owner, 0, _size(memory))
+
+    def submit(self, bound: Bound) -> None:
+        encoder = self.backend.gpu.create_command_encoder()
+        self.encode(bound, encoder)
+        self.backend.gpu.queue.submit([encoder.finish()])
+
+    def _uniforms(
+        self, shader: Shader, launch: Launch, starts: dict[int, int], first: int
+    ) -> Iterator[bytes]:
+        for uniform in shader.uniforms:
+            if uniform.kind in ("value", "start"):
+                item, value = self.layout[uniform.index], launch.values[uniform.index]
+                if isinstance(item, ir.Buffer) and isinstance(value, Pointer):
+                    bits = (starts[item.group] + value.offset) // uniform.unit
+                else:
+                    assert isinstance(item, ir.Temp) and not isinstance(value, Pointer)
+                    bits = ir.const(item.type, value).bits
+            else:
+                bits = {"grid": launch.grid[uniform.index], "first": first, "zero": 0}[uniform.kind]
+            yield bits.to_bytes(uniform.temp.type.size, "little")
+
+    def launch(self, launch: Launch) -> Outcome:
+        self.backend.upload(self.backend.status, 0, np.zeros(8 * status.HEADER_WORDS, np.uint8))
+        self.submit(self.bind(launch))
+        header = self._words(0, status.HEADER_WORDS)  # reading it also waits for the kernel
+
+        faults = self._records(form.FIRST_FAULT, min(header[form.FAULTS], form.MAX_FAULTS))
+        fault = min(faults, key=lambda r: (r.block, r.phase, r.thread), default=None)
+        if fault is None and header[form.STOPPED]:
+            raise self._stopped(header[form.STOPPED] - 1)
+        shown = min(header[status.PRINTS], status.MAX_PRINTS)
+        prints = self._records(status.FIRST_PRINT, shown)
+        return Outcome(self.function, launch, fault, prints, header[status.PRINTS] - shown)
+
+    def _stopped(self, line: int) -> LaunchError:
+        turns = _LLVMPIPE_TURNS if self.backend.adapter.llvmpipe else form.LOOP_BUDGET
+        loops = (s.span for s in ir.walk(self.function.body) if isinstance(s, (ir.Loop, ir.For)))
+        span: Span | None = next((span for span in loops if line in (0, span.line)), None)
+        return LaunchError(
+            f"{self.function.name} was stopped: on this adapter a thread's loops may "
+            f"take {turns:,} turns in all",
+            span,
+            "if the loop is meant to be that long, or waits for another thread, "
+            "use the cpu or cuda backend",
+        )
+
+    def _words(self, first: int, count: int) -> list[int]:
+        words = np.empty(count, np.uint64)
+        self.backend.download(self.backend.status, 8 * first, words.view(np.uint8))
+        return list(words.tolist())
+
+    def _records(self, first: int, count: int) -> list[Record]:
+        size = status.RECORD_WORDS
+        words = self._words(first, count * size) if count else []
+        decoded = (
+            records.decode(words[at : at + size], self.sites) for at in range(0, len(words), size)
+        )
+        return [record for record in decoded if record is not None]

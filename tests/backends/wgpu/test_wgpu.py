@@ -1,0 +1,105 @@
+"""What WebGPU lacks is made up for, or named in an error."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import kaio_nb
+from kaio_nb import LaunchError
+from kaio_nb.runtime import plan
+
+pytestmark = pytest.mark.parametrize("backend", ["wgpu"], indirect=True)
+COPY = "def copy(a, o):\n    if global_idx.x < o.size:\n        o[global_idx.x] = a[global_idx.x]"
+
+
+def test_a_grid_past_the_dispatch_limit_runs(backend):
+    o = np.zeros(70_000, np.int32)
+    kernel = kaio_nb.compile("def k(o):\n    o[block_idx.x] = block_idx.x + grid_dim.x")
+    kernel.launch(o, grid=o.size, block=1, backend=backend)
+    np.testing.assert_array_equal(o, np.arange(o.size) + o.size)
+
+
+def test_more_arrays_than_bindings(backend, monkeypatch):
+    device = kaio_nb.backends.get(backend)
+    monkeypatch.setattr(device, "adapter", replace(device.adapter, bindings=4))
+    arrays = [np.arange(5).astype(dtype) for dtype in ("f4", "u1", "i8", "f2", "i4", "i2")]
+    source = "def k(a, b, c, d, e, f):\n    t = thread_idx.x\n"
+    source += "    f[t] = a[t] + b[t] + c[t] + d[t]\n    e[t] *= 2"
+    kaio_nb.compile(source).launch(*arrays, block=5, backend=backend)
+    assert [array[3] for array in arrays] == [3, 3, 3, 3, 6, 12]
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("body", ["o[0] += 1", "sync_threads()", "o[0] += shfl_xor(1, 1)"])
+def test_an_endless_loop_is_stopped_and_the_next_launch_works(backend, body):
+    flag, o = np.zeros(1, np.int32), np.zeros(1, np.int32)
+    kernel = kaio_nb.compile(f"def k(flag, o):\n    while flag[0] == 0:\n        {body}")
+    with pytest.raises(LaunchError, match="was stopped") as error:
+        kernel.launch(flag, o, grid=300, block=2, backend=backend)
+    assert error.value.line == 2
+    kaio_nb.compile(COPY).launch(flag + 7, o, backend=backend)
+    assert o[0] == 7
+
+
+@pytest.mark.parametrize("turns", [60_000, 70_000])
+def test_a_long_loop_is_right_or_reported_never_cut_short(backend, turns):
+    o = np.zeros(1, np.uint32)
+    source = "def k(o, n):\n    for j in range(n):\n        o[0] = (o[0] ^ u32(j)) + 1"
+    expected = 0
+    for j in range(turns):
+        expected = (expected ^ j) + 1
+    try:
+        kaio_nb.compile(source).launch(o, turns, block=1, backend=backend)
+    except LaunchError as error:
+        assert turns > 65_535 and "65,535 turns" in str(error)
+    else:
+        assert o[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("dtype", "words"),
+    [
+        ("f8", r"lacks shader-f64; pass a\.astype\(np\.float32\)"),
+        ("i8", r"lacks shader-int64; pass a\.astype"),
+    ],
+)
+def test_a_missing_feature_names_the_argument_and_the_cast(backend, monkeypatch, dtype, words):
+    monkeypatch.setattr(kaio_nb.backends.get(backend), "features", frozenset())
+    kernel, o = kaio_nb.compile(COPY), np.zeros(3, np.float16)
+    with pytest.raises(LaunchError, match=words):
+        kernel.launch(np.ones(3, dtype), o, backend=backend)
+    kernel.launch(np.arange(3, dtype="u1"), o, backend=backend)
+    assert o.tolist() == [0, 1, 2]
+
+
+def test_auto_takes_real_hardware_that_can_run_the_kernel(backend, monkeypatch):
+    def chosen(dtype):
+        arguments = {"a": np.ones(3, dtype), "o": np.ones(3, dtype)}
+        return plan(kaio_nb.compile(COPY), arguments, backend="auto").backend.name
+
+    device = kaio_nb.backends.get(backend)
+    monkeypatch.setattr(kaio_nb.backends, "GPUS", (backend,))
+    monkeypatch.setattr(device, "features", frozenset())
+    monkeypatch.setattr(device, "is_gpu", True)
+    assert (chosen("f4"), chosen("f8")) == (backend, "cpu")
+    monkeypatch.setattr(device, "is_gpu", False)
+    assert chosen("f4") == "cpu"
+
+
+def test_names_that_wgsl_reserves_stay_names(backend):
+    source = """def main(array, launch, status):
+    loop, var, thread, größe, _0, __x = array[0], array[1], 3, 4, 5, 6  # */ }
+    fn = loop + var
+    launch[0] = fn * thread + größe + _0 + __x + status[fn]"""
+    o = np.zeros(1, np.int32)
+    kaio_nb.compile(source).launch(np.int32([1, 2]), o, np.arange(4), block=1, backend=backend)
+    assert o[0] == 27
+
+
+def test_the_listing_for_any_launch_compiles(backend):
+    text = kaio_nb.compile(COPY).emit("wgsl", np.ones(3, "f4"), np.ones(3, "f4"))
+    device = kaio_nb.backends.get(backend).gpu
+    module = device.create_shader_module(code=text)
+    assert device.create_compute_pipeline(layout="auto", compute={"module": module})
+    assert "// o[global_idx.x] = a[global_idx.x]" in text
