@@ -10,8 +10,8 @@ import numpy as np
 from cuda.bindings import nvrtc
 
 import kaio_nb
-from benchmarks.cuda import kernels
-from benchmarks.cuda.cases import Case, cases
+from benchmarks import kernels
+from benchmarks.cases import Case, cases
 from kaio_nb import ir
 from kaio_nb.backends.cuda.backend import CudaBackend
 from kaio_nb.backends.protocol import Launch, Program

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 import kaio_nb
-from benchmarks.cuda import kernels
+from benchmarks import kernels
 from benchmarks.cuda.kernel_times import CUDA_C
 
 _OURS = "def k(x: f32[:], out: f32[:]):\n    out[global_idx.x] = x[global_idx.x] * {}\n"

@@ -15,7 +15,7 @@ _STRIDING_BLOCKS = 1056  # for the kernels whose threads loop over the data
 
 @dataclass(frozen=True)
 class Case:
-    """CUDA C takes `sizes` after the arguments. `expected` is for `out[sample]`."""
+    """A peer in C takes `sizes` after the arguments. `expected` is for `out[sample]`."""
 
     name: str
     arguments: dict[str, Any]

@@ -1,4 +1,4 @@
-"""The kernels that are timed on a GPU. kernels.cu has the same algorithms in CUDA C."""
+"""The kernels that are timed. Each peer has the same algorithms in its own language."""
 
 import math
 

@@ -1,0 +1,25 @@
+import argparse
+
+from benchmarks import cpu, cuda
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Speed beside peers.")
+    parser.add_argument("kernels", nargs="*", help="time only these on the cpu")
+    parser.add_argument("--backend", choices=("cpu", "cuda"), help="measure only this backend")
+    parser.add_argument("--side", type=int, default=2048, help="cpu image size, a multiple of 64")
+    parser.add_argument(
+        "--one-core",
+        action="store_true",
+        help="one cpu thread each, timed in CPU time: steadier on a busy machine",
+    )
+    options = parser.parse_args()
+    if options.side <= 0 or options.side % 64:
+        parser.error("--side must be a multiple of 64")
+    if options.backend != "cuda":
+        cpu.main(options.side, options.kernels, options.one_core)
+    if options.backend != "cpu":
+        cuda.main()
+
+
+main()

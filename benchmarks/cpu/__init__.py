@@ -1,0 +1,111 @@
+"""The cpu backend, with checks on, beside each peer in `peers` that is installed."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+import kaio_nb
+from benchmarks import kernels
+from benchmarks.cases import Case, cases
+from benchmarks.cpu import peers
+from kaio_nb import backends
+
+Clock = Callable[[], float]
+_ROUNDS = 9
+_SECONDS_A_KERNEL = 2.0
+_EDIT_SIDE = 128  # a lesson's data is small, so compiling is most of the wait
+
+
+@dataclass(frozen=True)
+class Ours:
+    name: str = "kaio_nb"
+
+    def build(self, case: Case) -> peers.Runnable:
+        source = inspect.getsource(kernels)
+        start = source.index(f"def {case.name}(")
+        kernel = kaio_nb.compile(source[start:].partition("@kernel")[0])
+        device = {
+            name: kaio_nb.to_device(value, "cpu") if isinstance(value, np.ndarray) else value
+            for name, value in case.arguments.items()
+        }
+
+        def run() -> None:
+            kernel.launch(*device.values(), grid=case.grid, block=case.block, backend="cpu")
+
+        return peers.Runnable(run, device["out"].numpy)
+
+
+def main(side: int, names: Sequence[str], one_core: bool) -> None:
+    if one_core:
+        os.environ["KAIO_CPU_THREADS"] = "1"
+    clock = time.process_time if one_core else time.perf_counter
+    print(f"cpu: {backends.get('cpu').device}")
+    runners: list[peers.Peer] = [Ours(), *peers.installed(one_core)]
+
+    def chosen(side: int) -> list[Case]:
+        return [case for case in cases(side) if not names or case.name in names]
+
+    times = {case.name: _kernel_times(runners, case, clock) for case in chosen(side)}
+    _table("kernel time", runners, times)
+    times = {case.name: _edit_times(runners, case, clock) for case in chosen(_EDIT_SIDE)}
+    _table("edit to result", runners, times)
+
+
+def _verified(runner: peers.Peer, case: Case) -> peers.Runnable | None:
+    if runnable := runner.build(case):
+        runnable.run()
+        case.verify(runnable.result(), runner.name)
+    return runnable
+
+
+def _timed(action: Callable[[], object], clock: Clock) -> float:
+    start = clock()
+    action()
+    return clock() - start
+
+
+def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:
+    """The runners take turns, so that a change in the machine's load reaches them all."""
+    built = [_verified(runner, case) for runner in runners]
+    rounds: list[list[float]] = []
+    while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _SECONDS_A_KERNEL:
+        rounds.append([_timed(b.run, clock) if b else 0.0 for b in built])
+    return [float(seconds) or None for seconds in np.median(rounds, axis=0)]
+
+
+def _edit_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:
+    """From source text to a result, with no cache. Peers compile in other processes too."""
+    times: list[float | None] = []
+    for runner in runners:
+        start, children = clock(), sum(os.times()[2:4])
+        runnable = runner.build(case)
+        if runnable:
+            runnable.run()
+        elsewhere = sum(os.times()[2:4]) - children if clock is time.process_time else 0.0
+        times.append(runnable and clock() - start + elsewhere)
+    return times
+
+
+def _table(title: str, runners: Sequence[peers.Peer], times: dict[str, list[float | None]]) -> None:
+    """A ratio is the peer's time over ours, so above 1 we are faster."""
+    others = runners[1:]
+    heads = "".join(f"{f'{peer.name} ms':>16}{'ratio':>8}" for peer in others)
+    print(f"\n{title:<16}{'kaio_nb ms':>12}{heads}")
+    ratios: list[list[float]] = [[] for _ in others]
+    for name, (ours, *theirs) in times.items():
+        assert ours
+        cells = ""
+        for seconds, column in zip(theirs, ratios, strict=True):
+            cells += f"{1e3 * seconds:>16.2f}{seconds / ours:>8.2f}" if seconds else f"{'-':>24}"
+            column += [seconds / ours] if seconds else []
+        print(f"{name:<16}{1e3 * ours:>12.2f}{cells}")
+    means = (f"{statistics.geometric_mean(c):>24.2f}" if c else f"{'-':>24}" for c in ratios)
+    if others:
+        print(f"{'geometric mean':<28}{''.join(means)}")
