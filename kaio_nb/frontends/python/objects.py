@@ -81,8 +81,8 @@ def _path(thing: object) -> str:
         return vocabulary.module_path(thing.__name__)
     if isinstance(thing, np.ufunc):
         return f"np.{thing.__name__}"
-    if type(thing).__module__.startswith("numba.") and not hasattr(thing, "py_func"):
-        return f"numba.{getattr(thing, 'name', '')}"
+    if type(thing).__module__.startswith("numba.") and ".types." in type(thing).__module__:
+        return f"numba.{thing}"
     if not callable(thing):
         return ""
     module, name = str(getattr(thing, "__module__", "")), str(getattr(thing, "__name__", ""))

@@ -105,6 +105,10 @@ class Job:
 
 
 class Resolver(Emitter):
+    """`failure` is the first error. Lowering goes on after it, as wider types may lift it."""
+
+    failure: CompileError | None = None
+
     def __init__(self, job: Job, function: Function) -> None:
         super().__init__(job.settings, function.span)
         self.job = job
@@ -294,7 +298,7 @@ class Resolver(Emitter):
         own: Iterable[str] = [*function.parameters, *function.assigned] if function else ()
         notebook = [other for other in list(scope.namespace) if not other.startswith("_")]
         names = [*own, *vocabulary.bare_names(), *scope.functions, *scope.statements, *notebook]
-        close = difflib.get_close_matches(name, names, n=1, cutoff=0.66)
+        close = [] if self.failure else difflib.get_close_matches(name, names, n=1, cutoff=0.66)
         hint = f"did you mean `{close[0]}`?" if close else "make it a parameter, or define it first"
         return self.error(f"`{name}` is not defined", hint)
 

@@ -57,10 +57,7 @@ class Closure:
 
 
 class Statements(Expressions):
-    """`failure` is the first error. Lowering goes on after it, as wider types may lift it."""
-
     nesting = 0
-    failure: CompileError | None = None
     discarded: ast.expr | None = None
 
     def block(self, body: Sequence[ast.stmt]) -> None:

@@ -285,15 +285,14 @@ def merge(before: Mapping[str, Binding], paths: Sequence[Environment]) -> Enviro
     """The variables where paths meet, or None if no path gets there."""
     if not paths:
         return None
-    result: Environment = {}
-    for name in {name: None for path in paths for name in path}:
+    result, old = dict(before), before.get
+    for name in {n: None for path in paths for n, value in path.items() if value is not old(n)}:
         first = paths[0].get(name)
-        if first is not None and all(path.get(name) is first for path in paths):
-            in_scope = before.get(name) is first or isinstance(first, (Stored, Unset, Mixed))
-            if in_scope or is_constant(first):  # type: ignore[arg-type]
-                result[name] = first
-                continue
-        result[name] = meet(path.get(name, Unset()) for path in paths)
+        agreed = all(path.get(name) is first for path in paths)
+        if first and agreed and (isinstance(first, (Stored, Unset, Mixed)) or is_constant(first)):
+            result[name] = first
+        else:
+            result[name] = meet(path.get(name, Unset()) for path in paths)
     return result
 
 

@@ -198,6 +198,21 @@ def test_the_generator_gives_numbas_numbers():
     np.testing.assert_allclose(o[2:], [0.7709403038024902, 1.251166635236097], rtol=1e-6)
 
 
+def test_the_real_numbas_objects_name_the_same_things(run):
+    numba = pytest.importorskip("numba")
+    real = pytest.importorskip("numba.cuda")
+
+    @numba.njit
+    def square(x):
+        return x * x
+
+    scope = {"nb": numba, "gpu": real, "F": numba.float32, "barrier": real.syncthreads}
+    body = (
+        "s = gpu.shared.array(2, F)\ns[gpu.grid(1)] = square(nb.int32(3))\nbarrier()\no[0] = s[1]"
+    )
+    assert run(body, threads=2, scope=scope | {"square": square}, o=np.zeros(1))[0] == 9
+
+
 def test_what_we_lack_is_named():
     with pytest.raises(AttributeError, match=r"numba's `cuda\.reduce`"):
         cuda.reduce  # noqa: B018
