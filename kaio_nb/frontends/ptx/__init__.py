@@ -6,7 +6,7 @@ flow         basic blocks, and `structure` for how they nest
 control      structured IR, from the table in `instructions`, with addresses as plain numbers
 facts        which `regions` each of those numbers may point into
 addresses    accesses with a buffer and a checked index
-cleanup      no dead code
+cleanup      no dead code, and `counting` loops as For
 """
 
 from __future__ import annotations

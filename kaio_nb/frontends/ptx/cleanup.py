@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from kaio_nb import ir
+from kaio_nb.frontends.ptx.counting import count_loops
 from kaio_nb.frontends.ptx.machine import Machine
 
 
 def clean(m: Machine, body: ir.Body) -> ir.Body:
     """Until here, a slot is read and written in any type of its size."""
     body = _without_dead_code(body)
-    return _without_dead_code(_Retyper(m, body).body(body))
+    return _without_dead_code(count_loops(_Retyper(m, body).body(body)))
 
 
 def _without_dead_code(body: ir.Body) -> ir.Body:

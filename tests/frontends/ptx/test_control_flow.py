@@ -1,5 +1,6 @@
 """Any graph of branches is rebuilt so that it computes the same, and lanes meet where they can."""
 
+import operator
 import random
 
 import numpy as np
@@ -125,3 +126,44 @@ def test_a_long_chain_of_exits_does_not_nest():
     y = np.zeros(32, "u4")
     launch(text(f"mov.u32 %r2, 0; mul.lo.u32 %r3, %i, 50;\n{steps}OUT: {STORE}", "y"), "sim", y)
     assert y.tolist() == [1500, *(min(50 * i, 1500) for i in range(1, 32))]
+
+
+COMPARISONS = {
+    "eq": operator.eq,
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
+
+
+def counted(start, step, name, limit, dtype):
+    """The sum of a loop's counter, and its last value, or None if it takes many turns."""
+    total = 0
+    for _ in range(60):
+        total, start = total + start, (start + step) % 2**32
+        if COMPARISONS[name](*np.array([start, limit], "u4").view(dtype)):
+            return (total + 7 * start) % 2**32
+    return None
+
+
+@pytest.mark.timeout(60)
+def test_counting_loops_take_the_same_turns_also_where_they_wrap(route):
+    rng, body, expected = random.Random(0), "mov.u32 %r2, 0;", []
+    while len(expected) < 40:
+        near = rng.choice([0, 2**31, 1000])
+        start, limit = ((near + rng.randint(-24, 24)) % 2**32 for _ in range(2))
+        step, name = rng.choice([1, -1, 4, -4, 3, -7, 2**29]), rng.choice(list(COMPARISONS))
+        type = rng.choice(["s32", "u32"])
+        if (total := counted(start, step, name, limit, {"s32": "i4", "u32": "u4"}[type])) is None:
+            continue
+        label = f"L{len(expected)}"
+        body += f"""
+            add.u32 %r3, %i, {start}; add.u32 %r4, %i, {limit}; mov.u32 %r2, 0;
+            {label}: add.u32 %r2, %r2, %r3; add.s32 %r3, %r3, {step};
+            setp.{name}.{type} %p1, %r3, %r4; @!%p1 bra {label};
+            mad.lo.u32 %r2, %r3, 7, %r2; st.global.u32 [%y + {4 * len(expected)}], %r2;"""
+        expected.append(total)
+    y = np.zeros(40, "u4")
+    launch(text(body, "y"), route, y, block=1)
+    assert y.tolist() == expected

@@ -39,7 +39,8 @@ def barrier(m: Machine, i: Instruction) -> None:
 
 def _word(m: Machine, number: ir.Operand) -> ir.Access:
     if m.named_barriers is None:
-        m.named_barriers = ir.Buffer("barriers", "shared", ir.I32, (_BARRIERS,), internal=True)
+        # Not `internal`: the checker has to see these atomics to know what they order.
+        m.named_barriers = ir.Buffer("barriers", "shared", ir.I32, (_BARRIERS,))
     axis = ir.Axis(number, ir.const(ir.I32, _BARRIERS), ir.const(ir.I32, 1))
     return ir.Access(m.named_barriers, ir.I32, 4, ir.const(ir.I32, 0), (axis,))
 
