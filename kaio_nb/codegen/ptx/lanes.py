@@ -6,13 +6,14 @@ the IR says that its lanes meet. Lanes that take an exit first stop for the ball
 others. Where uniformity shows that the warp stays whole, the mask is a constant.
 
 One case differs. Lanes that wait for each other would hang if some of them were held at a block
-barrier that the rest had skipped. So lanes that part around such a barrier stay apart.
+barrier that the rest had skipped. So lanes that part around such a barrier stay apart, and those
+that return ahead of one do so at once: a ballot does not wait for a lane that has ended.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from kaio_nb import ir
@@ -203,7 +204,7 @@ class _Masks:
 
     def regroup(
         self,
-        statements: Iterable[ir.Statement],
+        statements: Sequence[ir.Statement],
         ways: Iterable[Way],
         mask: ir.Operand,
         group: ir.Slot | None = None,
@@ -211,6 +212,10 @@ class _Masks:
     ) -> ir.Temp:
         """Emit statements whose exits wait for a ballot, and give the mask of those that stay."""
         out, span = self.out, self.out.span
+        if any(
+            isinstance(s, ir.Barrier) and s.scope == "block" for s in ir.walk(tuple(statements))
+        ):
+            ways = [way for way in ways if way[0] is not ir.Return]
         numbers = {way: ir.const(ir.I32, n) for n, way in enumerate(ways, 1)}
         leaving, meet = ir.Slot(ir.I32, "leaving"), ir.Label("regroup")
 

@@ -14,12 +14,14 @@ from kaio_nb.passes import uniformity
 from kaio_nb.source import Source
 
 OUT = ir.Buffer("out", "global", ir.I32, group=0)
+RETURNED = ir.Buffer("returned", "shared", ir.U32, (2,))  # the simulator starts it at 0
 
 
 class RandomKernel:
     """Warp operations in nested control flow, with uniform and divergent conditions and exits."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, barriers=False):
+        self.barriers = barriers
         self.random, self.b = random.Random(seed), ir.Builder()
         self.state = ir.Slot(ir.I32, "state")
         self.thread = self.b.op("thread_idx.x")
@@ -65,6 +67,8 @@ class RandomKernel:
             label = ir.Label()
             inner = [*targets, ir.Break(label, span), ir.Continue(label, span)]
             if kind == "op":
+                if self.barriers and self.random.random() < 0.5:
+                    b.emit(ir.Barrier("block", span))
                 self.warp_op()
             elif kind == "if":
                 condition = b.op("lt", self.number(), self.random.randrange(1, 3))
@@ -96,6 +100,27 @@ def asserting_masks(body):
     return b.body()
 
 
+def asserting_arrival(body):
+    """The hardware waits for each lane in a mask, so each must have come or have returned."""
+    b = ir.Builder()
+    for s in body:
+        if isinstance(s, (ir.Together, ir.Return)):
+            warp = b.op("shr", b.op("thread_idx.x"), 5)
+            gone = ir.Access(RETURNED, ir.U32, 4, warp, ())
+            here = b.op("ballot", ir.TRUE, type=ir.U32)
+        if isinstance(s, ir.Return):
+            b.atomic("atomic_or", gone, here)
+        elif isinstance(s, ir.Together):
+            missing = b.op("and", s.members, b.op("not", b.op("or", here, b.load(gone))))
+            b.emit(ir.Check("assertion", b.op("eq", missing, 0), ("it would hang",), s.span))
+        if isinstance(s, ir.Together) and s.name == "ballot":  # only the masked lanes vote
+            voted = b.op("ballot", *s.args, type=ir.U32)
+            b.emit(ir.Op(s.dest, "and", (voted, s.members), s.span))
+        else:
+            b.emit(ir.map_bodies(s, asserting_arrival))
+    return b.body()
+
+
 def run(function, name):
     ir.verify(function)
     backend, out = backends.get(name), np.zeros(64, np.int32)
@@ -116,6 +141,14 @@ def test_masks_are_exact_and_change_no_result(seeds):
         assert run(replace(function, body=asserting_masks(masked)), "sim") == run(function, "sim")
 
 
+@pytest.mark.parametrize("seeds", [range(n, n + 50) for n in range(0, 200, 50)], ids=str)
+def test_no_mask_waits_for_a_lane_that_is_held_at_a_barrier(seeds):
+    for seed in seeds:
+        function = RandomKernel(seed, barriers=True).function
+        masked = lanes.add_masks(function, uniformity.analyse(function))
+        run(replace(function, body=asserting_arrival(masked)), "sim")
+
+
 def test_ptxas_accepts_the_masks(assemble):
     for seed in range(10):
         text = ptx.write(RandomKernel(seed).function).text
@@ -129,3 +162,4 @@ def test_the_gpu_agrees_with_the_simulator(backend, seeds):
     for seed in seeds:
         function = RandomKernel(seed).function
         assert run(function, backend) == run(function, "sim"), seed
+        run(RandomKernel(seed, barriers=True).function, backend)  # it ends
