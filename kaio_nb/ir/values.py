@@ -106,6 +106,8 @@ class Access:
 
     An access that fails a check touches no memory and faults. A backend may stop the thread there
     or let it run on, provided that it prints nothing more, reports no second fault and ends soon.
+    Passes drop the checks that an earlier one implies, so such a thread must also touch no more
+    memory, unless the target is one that `runs_past_faults`.
     """
 
     buffer: Buffer

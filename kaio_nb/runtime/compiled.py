@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -50,8 +50,8 @@ class _Optimised:
     function: ir.Function
     target: Target
     seen: dict[int, set[int]] = field(default_factory=dict)
-    proofs: dict[tuple[Interval | None, ...], Hashable] = field(default_factory=dict)
-    variants: dict[Hashable, ir.Function] = field(default_factory=dict)
+    proofs: dict[tuple[Interval | None, ...], passes.Proof] = field(default_factory=dict)
+    variants: dict[passes.Proof, ir.Function] = field(default_factory=dict)
 
     def variant(self, facts: Facts) -> ir.Function:
         numbers = (*facts.grid, facts.shared_bytes, *facts.values)

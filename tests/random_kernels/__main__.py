@@ -3,6 +3,7 @@
 import argparse
 import functools
 import multiprocessing
+import signal
 import sys
 import time
 
@@ -26,6 +27,7 @@ def main():
         print(problem(case, options.backend) or "no difference")
         return 0
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stopping it still gives the count
     seeds = range(options.first, options.first + options.count)
     deadline, done, failed = time.monotonic() + options.seconds, 0, 0
     # A process that has started CUDA cannot be forked.
@@ -35,8 +37,8 @@ def main():
         for seed in seeds:
             try:
                 found = results.next(max(0, deadline - time.monotonic()))
-            except multiprocessing.TimeoutError:
-                print(f"out of time at seed {seed}")
+            except (multiprocessing.TimeoutError, KeyboardInterrupt):
+                print(f"stopped at seed {seed}")
                 break
             done += 1
             if found:
