@@ -24,8 +24,6 @@ _TABLE: list[tuple[str, frozenset[ir.Scalar], str]] = [
     ("add sub", INTS, "{name}.{t}"),
     ("mul mad", INTS, "{name}.lo.{t}"),  # mad comes from `folding`
     ("mulhi", INTS, "mul.hi.{t}"),
-    ("quot", INTS, "div.{t}"),
-    ("rem", INTS, "rem.{t}"),
     ("neg", INTS, "neg.{s}"),
     ("abs", _SIGNED | FLOATS, "abs.{t}"),
     ("abs", INTS - _SIGNED, "mov.{t}"),
@@ -132,6 +130,42 @@ def _shift(out: Assembly, dest: str, op: ir.Op) -> None:
         by = out.operand(count)
     opcode = f"shl.{BITS[type]}" if op.name == "shl" else f"shr.{HELD[type]}"
     out.emit(opcode, dest, out.operand(value), by)
+
+
+@_sequence("quot rem", INTS)
+def _divide(out: Assembly, dest: str, op: ir.Op) -> None:
+    """The driver emits a full division even by a constant, so multiply by its reciprocal."""
+    type, divisor = op.dest.type, op.args[1]
+    held, n = HELD[type], out.operand(op.args[0])
+    if not isinstance(divisor, ir.Const) or divisor.value < 2:
+        out.emit(f"{'div' if op.name == 'quot' else 'rem'}.{held}", dest, n, out.operand(divisor))
+        return
+    quotient = dest if op.name == "quot" else out.new(type)
+    _by_reciprocal(out, quotient, n, int(divisor.value), type)
+    if op.name == "rem":
+        minus = out.literal(ir.from_bits(type, -divisor.bits))
+        out.emit(f"mad.lo.{held}", dest, quotient, minus, n)
+
+
+def _by_reciprocal(out: Assembly, dest: str, n: str, divisor: int, type: ir.Scalar) -> None:
+    """Granlund and Montgomery's method. Where the factor has one bit too many, n is added back."""
+    held, shift = HELD[type], (divisor - 1).bit_length() - 1
+    scale = 1 << type.bits + shift
+
+    def high(factor: int) -> str:
+        return out.compute(f"mul.hi.{held}", type, n, out.literal(ir.from_bits(type, factor)))
+
+    if type.is_signed:
+        scaled = out.compute(f"add.{held}", type, high(scale // divisor + 1), n)
+        down = out.compute(f"shr.{held}", type, scaled, str(shift))
+        negative = out.compute(f"shr.u{type.bits}", type, n, str(type.bits - 1))
+        out.emit(f"add.{held}", dest, down, negative)
+    elif -scale % divisor <= 1 << shift:
+        out.emit(f"shr.{held}", dest, high(-(-scale // divisor)), str(shift))
+    else:
+        upper = high(2 * scale // divisor + 1)
+        half = out.compute(f"shr.{held}", type, out.compute(f"sub.{held}", type, n, upper), "1")
+        out.emit(f"shr.{held}", dest, out.compute(f"add.{held}", type, half, upper), str(shift))
 
 
 @_sequence("popcount leading_zeros trailing_zeros", INTS)
