@@ -23,9 +23,9 @@ def show_backends(shell: Any) -> None:
 
 
 def _limits(limits: Limits) -> str:
-    block, grid = (shape_text(shape, " x ") for shape in (limits.block, limits.grid))
+    block, grid = (shape_text(shape, "\u00d7") for shape in (limits.block, limits.grid))
+    declared, total = limits.static_shared_bytes // 1024, limits.shared_bytes // 1024
     return (
-        f"{limits.threads} threads in a block of at most {block}; grid {grid}; shared memory "
-        f"{limits.static_shared_bytes // 1024} KiB declared, "
-        f"{limits.shared_bytes // 1024} KiB in all"
+        f"block {block}, up to {limits.threads} threads · grid {grid} · "
+        f"shared {declared} KiB, or {total} with dynamic"
     )

@@ -20,7 +20,7 @@ _MAX_WIDTH = 400
 _MIN_SUPPORT = 3
 _MIN_FOLDED = 6
 _VISIBLE_LINES = 20
-_PANE = "margin:0;overflow:auto;max-height:380px;white-space:pre;font-size:12px"
+_PANE = "margin:0;overflow:auto;max-height:387px;white-space:pre;font-size:12px"
 _LIT = "background:var(--kn-lit);box-shadow:inset 3px 0 var(--kn-accent);--kn-snap:start"
 
 _Links = dict[tuple[Source, int], int]

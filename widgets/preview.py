@@ -129,7 +129,8 @@ def _plot(name: str, array: Array) -> str:
     left = 12 + 6 * max(len(f"{low:.4g}"), len(f"{high:.4g}"))
 
     def heights(of: NDArray[np.float64]) -> list[int]:
-        return [round(6 + _PLOT_HEIGHT * (1 - part)) for part in _scaled(of, low, high)]
+        """In tenths of a pixel."""
+        return [round(10 * (6 + _PLOT_HEIGHT * (1 - part))) for part in _scaled(of, low, high)]
 
     tops = heights(np.fmax.reduceat(values, starts))
     bottoms = heights(np.zeros(columns) if bars else np.fmin.reduceat(values, starts))
@@ -145,7 +146,7 @@ def _plot(name: str, array: Array) -> str:
         f"<path d='M{left} 6V{base}h{_PLOT_WIDTH}' fill='none' stroke='{GREY}' opacity='.4'/>"
         f"<path d='{outline}z' fill='{BLUE}' fill-opacity='.35' stroke='{BLUE}' "
         "stroke-linejoin='round' vector-effect='non-scaling-stroke' "
-        f"transform='translate({left}) scale({_PLOT_WIDTH / columns:.4f} 1)'/>"
+        f"transform='translate({left}) scale({_PLOT_WIDTH / columns:.4f} .1)'/>"
         f"<text x='{left - 5}' y='10'>{high:.4g}</text>"
         f"<text x='{left - 5}' y='{base}'>{low:.4g}</text>"
         f"<text x='{left + 5}' y='{height - 3}'>0</text>"

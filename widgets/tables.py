@@ -14,7 +14,7 @@ def info_html(rows: Sequence[tuple[str, bool, str, str]]) -> str:
     """Each row is a name, whether it is available, the device or the reason, and the limits."""
     cells = [
         (
-            f"<code><b>{escape(name)}</b></code>",
+            f"<samp><b>{escape(name)}</b></samp>",
             "<span class=kn-good>✓&nbsp;ready</span>" if available else "<small>missing</small>",
             prose_html(about).replace("\n", "<br>")
             + (f"<div><small>{escape(limits)}</small></div>" if limits else ""),
@@ -36,7 +36,7 @@ def comparison_html(timings: Sequence[Timing]) -> str:
     slowest = max((timing.seconds or 0 for timing in timings), default=0) or 1
     cells = [
         (
-            f"<code><b>{escape(timing.backend)}</b></code> <small>{escape(timing.device)}</small>",
+            f"<samp><b>{escape(timing.backend)}</b></samp> <small>{escape(timing.device)}</small>",
             "" if timing.seconds is None else time_text(timing.seconds),
             ""
             if timing.seconds is None

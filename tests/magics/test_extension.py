@@ -51,8 +51,10 @@ def test_help_names_every_option(nb):
     assert " %%kernel [parameter=expression ...]" in text
 
 
-def test_names_of_the_language_explain_themselves_without_entering_the_notebook(nb):
+def test_names_of_the_language_explain_themselves_without_entering_the_notebook(nb, capsys):
     assert "block" in nb.shell.object_inspect_text("thread_idx")
+    nb.run("sync_threads?")
+    assert "not found" not in capsys.readouterr().out
     assert "thread_idx" not in nb.names
     nb.run("def shared(): 'my own'")
     assert "my own" in nb.shell.object_inspect_text("shared")

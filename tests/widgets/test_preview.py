@@ -43,7 +43,7 @@ def test_a_plot_shows_a_single_spike():
         unquote(re.search(r'svg\+xml,(.*?)"', preview_html("v", values))[1])
     )
     assert "42" in svg.itertext()
-    assert " 280 6 " in svg[1].get("d")
+    assert " 280 60 " in svg[1].get("d")
 
 
 @pytest.mark.filterwarnings("error")
