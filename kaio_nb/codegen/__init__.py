@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Each listing's module, which has a TARGET, and its function from (IR, arch) to a Listing.
 REGISTRY = {
     "ptx": ("ptx", "write"),
+    "sass": ("sass", "write"),
     "ir": ("ir_text", "write"),
     "llvm": ("llvm", "write"),
     "asm": ("llvm", "write_asm"),
