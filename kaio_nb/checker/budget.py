@@ -10,10 +10,12 @@ from kaio_nb import ir
 from kaio_nb.backends.sim.batch import Batch
 from kaio_nb.backends.sim.cohort import Cohort
 from kaio_nb.backends.sim.observer import Arrivals, Observer, Watcher
+from kaio_nb.backends.sim.waiting import storage
 from kaio_nb.checker.detector import Site, is_visible
 
 _VECTOR_STEPS = 1000  # what anything costs, however few threads do it
 _LINES_PER_STEP = 4
+_MAX_LOGGED = 1 << 22  # accesses that the search for races keeps, at about 40 bytes each
 _ACCESS_STEPS = {ir.Load: 1, ir.Store: 3, ir.Atomic: 10}  # writes have to be searched for races
 
 
@@ -27,21 +29,35 @@ class Budget(Observer):
 
     def __init__(self, function: ir.Function, limit: int | None) -> None:
         self.limit = limit
-        self.steps = self.fixed = 0
+        self.steps = self.fixed = self._logged = 0
+        self._written = {storage(buffer) for buffer in ir.written_buffers(function.body)}
         self._entry = _weight(function.body)
+
+    def covers(self, times: float, batches: int) -> bool:
+        """Whether there is ample room left for `times` the work so far, done in `batches`."""
+        needed = self.steps * times + self.fixed * batches
+        return self.limit is None or (
+            self.steps + self.fixed + 2 * needed <= self.limit
+            and self._logged * times <= _MAX_LOGGED
+        )
 
     def _spend(self, threads: int, weight: int = 1) -> None:
         self.steps += weight * threads
         self.fixed += weight * _VECTOR_STEPS
-        if self.limit is not None and self.steps + self.fixed > self.limit:
+        if self.limit is not None and (
+            self.steps + self.fixed > self.limit or self._logged > _MAX_LOGGED
+        ):
             raise OutOfSteps
 
     def watch_access(self, statement: Site) -> Watcher | None:
         if not is_visible(statement, "global", "shared", "local", "const"):
             return None
         weight = _ACCESS_STEPS[type(statement)]
+        buffer = statement.access.buffer
+        logged = buffer.space == "global" and storage(buffer) in self._written
 
         def spend(cohort: Cohort, *values: object) -> None:
+            self._logged += logged * len(cohort.lanes)
             self._spend(len(cohort.lanes), weight)
 
         return spend

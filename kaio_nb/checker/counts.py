@@ -43,11 +43,19 @@ def sectors(lanes: Value, address: Value, width: int) -> Value:
     return np.bincount(_distinct(lanes // width, address // SECTOR_BYTES)[0])
 
 
-def bank_conflicts(lanes: Value, address: Value, size: int, width: int) -> Value:
-    """For each warp, the passes beyond the first. Wide elements go half a warp at a time."""
+def bank_conflicts(lanes: Value, address: Value, size: int, width: int, is_load: bool) -> Value:
+    """For each warp, the passes beyond the first.
+
+    Wide elements are served a part of the warp at a time. A load takes two parts at once if its
+    lanes pair up, each even lane on the same element as the next.
+    """
     size = max(size, BANK_BYTES)
     banks = BANKS * BANK_BYTES // size
-    groups, elements = _distinct(lanes // banks, address // size)
+    parts = lanes // banks
+    if is_load and banks < width:
+        differ = (lanes[1:] ^ lanes[:-1] == 1) & (address[1:] != address[:-1])
+        parts = np.where(np.isin(lanes // width, lanes[1:][differ] // width), parts, parts & ~1)
+    groups, elements = _distinct(parts, address // size)
     warps = int(lanes[-1]) // width + 1
     load = np.bincount(groups * banks + elements % banks, minlength=warps * width)
     extra: Value = np.maximum(load.reshape(warps, -1, banks).max(axis=2) - 1, 0).sum(axis=1)
@@ -86,7 +94,7 @@ class _Meter:
         lanes, size = cohort.lanes, self.site.access.type.size
         address, warps = spread(address, len(lanes)), lanes // self.width
         if self.shared:
-            costs = bank_conflicts(lanes, address, size, self.width)
+            costs = bank_conflicts(lanes, address, size, self.width, isinstance(self.site, ir.Load))
         else:
             costs = sectors(lanes, address, self.width)
         if self.worst is None or costs.max() > self.worst.cost:

@@ -127,7 +127,7 @@ class Races(Detector):
             if releases:
                 changed = lanes[spread(bits(before) != bits(after), len(lanes))]
                 self._ordering.releases.add(self._threads[changed], now + changed)
-            if log.count > _PENDING_LIMIT:
+            if log.count > _PENDING_LIMIT and log.count > sum(map(len, log.recent)):
                 log.recent = [conflicts.latest(self._settle(log), self._kinds, per_thread=True)]
 
         return record

@@ -49,9 +49,7 @@ def check(function: ir.Function, launch: Launch, budget: int | None = DEFAULT_BU
             return _Run(subject, budget, None).report()
         run = _Run(subject, budget, sample)
         batches = -(-blocks // run.batch_size)
-        spent = run.budget.steps + run.budget.fixed
-        needed = run.budget.steps * blocks // len(sample) + run.budget.fixed * batches
-        if not run.out_of_steps and spent + 2 * needed <= budget:
+        if not run.out_of_steps and run.budget.covers(blocks / len(sample), batches):
             whole = _Run(subject, budget, None)
             if not whole.out_of_steps:
                 run = whole

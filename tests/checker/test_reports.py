@@ -86,6 +86,10 @@ def test_a_large_launch_is_sampled_and_its_edge_is_checked(unasked):
     assert not report.complete
 
 
+def test_a_check_that_was_asked_for_still_bounds_its_memory():
+    assert check("a[i] += 1", ints(2**24), grid=2**16, block=256).blocks_checked == 3
+
+
 def test_waiting_for_a_block_outside_the_sample_is_no_finding(unasked):
     body = (
         "n = block_idx.x\nif thread_idx.x == 0:\n"

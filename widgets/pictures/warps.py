@@ -45,9 +45,7 @@ def _fold(group: list[WarpAccess], trace: Trace) -> tuple[str, str]:
             "A bank serves one word at a time."
         )
         if access.size > BANK_BYTES:
-            caption += (
-                f" These elements are served {BANKS * BANK_BYTES // access.size} lanes at a time."
-            )
+            caption += " Elements this wide are served a part of the warp at a time."
     else:
         cost, canvas = plural(access.cost, "sector"), _sectors(access)
         caption = f"{who} {_used(access)} bytes. Memory moves whole sectors of {SECTOR_BYTES} bytes"
