@@ -67,8 +67,10 @@ def _inputs(
 
 
 def _opened(input: Input) -> Input:
-    kind = "array" if input.parameter.kind == "array" else "any"
-    return replace(input, parameter=replace(input.parameter, kind=kind, dtype=None))
+    parameter = replace(input.parameter, dtype=None)
+    if parameter.kind != "array":
+        parameter = replace(parameter, kind="any")
+    return replace(input, parameter=parameter)
 
 
 def _flattened(name: str, type: CType, position: int, offset: int, span: Span) -> Iterator[Input]:

@@ -15,7 +15,6 @@ from kaio_nb.frontends.cuda_c.outside import C_TYPES, Outside
 from kaio_nb.frontends.protocol import (
     ArgumentType,
     ArrayType,
-    ConstValue,
     Lowered,
     Parameter,
     ScalarType,
@@ -136,7 +135,9 @@ class CudaKernel:
 
 def _agreed(parameter: Parameter, type: ArgumentType) -> ArgumentType:
     """Only an argument of a deduced type has not yet been checked against its parameter."""
-    if parameter.dtype is None or isinstance(type, ConstValue) or type.dtype is parameter.dtype:
+    if not isinstance(type, (ArrayType, ScalarType)):
+        raise LaunchError(f"{parameter.name} must be a number", parameter.span)
+    if parameter.dtype is None or type.dtype is parameter.dtype:
         return type
     if isinstance(type, ScalarType):
         return ScalarType(parameter.dtype)

@@ -72,15 +72,20 @@ class _Counted:
         turns, is_exact = self.turns(test)
         turn, hoisted = ir.Temp(ir.I64), set(self.invariants)
         only_breaks = isinstance(last.then[0], ir.Break) and last.then[0].label is loop.label
-        with b.nested() as body:
-            for s in loop.body[:-1] if is_exact and only_breaks else loop.body:
-                if isinstance(s, ir.Read) and s in self.early_reads and s.slot in steps:
-                    moved = b.op("mul", b.cast(turn, s.dest.type), steps[s.slot])
-                    b.emit(ir.Op(s.dest, "add", (self.firsts[s.slot], moved), s.span))
-                elif s not in hoisted:
-                    b.emit(s)
+
+        def in_closed_form(statements: ir.Body) -> ir.Body:
+            with b.nested() as result:
+                for s in statements:
+                    if isinstance(s, ir.Read) and s in self.early_reads and s.slot in steps:
+                        moved = b.op("mul", b.cast(turn, s.dest.type), steps[s.slot])
+                        b.emit(ir.Op(s.dest, "add", (self.firsts[s.slot], moved), s.span))
+                    elif s not in hoisted:
+                        b.emit(ir.map_bodies(s, in_closed_form))
+            return tuple(result)
+
+        body = in_closed_form(loop.body[:-1] if is_exact and only_breaks else loop.body)
         zero, one = ir.const(ir.I64, 0), ir.const(ir.I64, 1)
-        b.emit(ir.For(loop.label, turn, zero, turns, one, tuple(body), loop.span, direction=1))
+        b.emit(ir.For(loop.label, turn, zero, turns, one, body, loop.span, direction=1))
         return True
 
     def leaves(self, s: ir.If) -> bool:
@@ -89,7 +94,10 @@ class _Counted:
     def trace(self) -> None:
         written: set[ir.Slot] = set()
         for s in self.loop.body:
-            if self.is_invariant(s):
+            if ir.bodies(s):
+                reads = (r for r in ir.walk((s,)) if isinstance(r, ir.Read))
+                self.early_reads.update(r for r in reads if r.slot not in written)
+            elif self.is_invariant(s):
                 self.varying.remove(ir.defined(s))
                 self.invariants.append(s)
             elif isinstance(s, ir.Read) and s.slot not in written and _is_word(s.slot.type):
@@ -102,7 +110,7 @@ class _Counted:
             elif isinstance(s, ir.Write):
                 written.add(s.slot)
                 step = _plus(self.sums.get(s.value, {}), {s.slot: 1}, -1)
-                if self.writes[s.slot] == 1 and not any(isinstance(k, ir.Slot) for k in step):
+                if self.writes[s.slot] == 1 and not _has_slots(step):
                     self.steps[s.slot] = step
 
     def is_invariant(self, s: ir.Statement) -> bool:
@@ -140,17 +148,13 @@ class _Counted:
             return None
         if name == "eq":
             value, limit = _plus(value, limit, -1), {}
-        elif any(isinstance(key, ir.Slot) for key in limit):
+        elif _has_slots(limit):
             name, value, limit = _MIRRORED[name], limit, value
         step: _Sum = {}
         for key, times in value.items():
             if isinstance(key, ir.Slot):
                 step = _plus(step, self.steps.get(key, {key: 1}), times)
-        if (
-            set(step) != {None}
-            or abs(step[None]) >= 1 << 30
-            or any(isinstance(k, ir.Slot) for k in limit)
-        ):
+        if set(step) != {None} or abs(step[None]) >= 1 << 30 or _has_slots(limit):
             return None
         by = step[None]
         suits = (
@@ -162,30 +166,25 @@ class _Counted:
 
     def turns(self, test: _Test) -> tuple[ir.Operand, bool]:
         """How many turns the loop takes at most, and whether its test then adds nothing."""
-        b, stride, sign = self.b, abs(test.step), 1 if test.step > 0 else -1
+        b, stride, rises = self.b, abs(test.step), test.step > 0
         if test.name == "eq":
-            gap = self.emit(_plus({}, test.value, -sign), signed(test.type))
+            gap = self.emit(_plus({}, test.value, -1 if rises else 1), signed(test.type))
             more = b.op("shr", b.cast(gap, unsigned(test.type)), stride.bit_length() - 1)
-            more = b.op("min", more, _ENDLESS) if test.type.size == 8 else more
-            ends, is_exact = b.op("eq", b.op("and", gap, stride - 1), 0), True
+            more = b.op("min", more, _ENDLESS - 2) if test.type.size == 8 else more
+            misses, is_exact = b.op("and", gap, stride - 1), True
         else:
-            first, limit = (
-                b.cast(self.emit(s, test.type), ir.I64) for s in (test.value, test.limit)
-            )
-            # The value farthest along at which the test can first hold, unless it has wrapped.
-            farthest = b.op("add", limit, sign * (stride - test.name.endswith("e")))
-            gap = b.op("sub", farthest, first) if sign > 0 else b.op("sub", first, farthest)
-            more = b.op("quot", b.op("max", gap, 0), stride)
-            ends = (
-                b.op("le", farthest, test.type.max)
-                if sign > 0
-                else b.op("ge", farthest, test.type.min)
-            )
-            is_exact = stride == 1 and test.name.endswith("e")
-        turns = b.op("add", b.cast(more, ir.I64), 1)
-        return (
-            turns if is_exact and stride == 1 else b.op("select", ends, turns, _ENDLESS)
-        ), is_exact
+            first = b.cast(self.emit(test.value, test.type), ir.I64)
+            limit = b.cast(self.emit(test.limit, test.type), ir.I64)
+            # The farthest value at which the test can first hold. Past the type's end, it wraps.
+            reach = stride - (test.name in ("le", "ge"))
+            farthest = b.op("add" if rises else "sub", limit, reach)
+            order = 1 if rises else -1
+            more = b.op("quot", b.op("max", b.op("sub", *(farthest, first)[::order]), 0), stride)
+            end = test.type.max if rises else test.type.min
+            misses, is_exact = b.op("max", b.op("sub", *(farthest, end)[::order]), 0), not reach
+        # Arithmetic rather than a select, since a launch's sizes then give the exact count.
+        endless = b.op("mul", b.cast(b.op("min", misses, 1), ir.I64), _ENDLESS)
+        return b.op("add", b.op("add", b.cast(more, ir.I64), 1), endless), is_exact
 
     def emit(self, total: _Sum, type: ir.Scalar) -> ir.Operand:
         """The sum's value at the first turn."""
@@ -201,6 +200,10 @@ class _Counted:
 def _plus(a: _Sum, b: _Sum, times: int) -> _Sum:
     total = {key: a.get(key, 0) + times * b.get(key, 0) for key in a | b}
     return {key: factor for key, factor in total.items() if factor}
+
+
+def _has_slots(total: _Sum) -> bool:
+    return any(isinstance(key, ir.Slot) for key in total)
 
 
 def _is_word(type: ir.Scalar) -> bool:

@@ -126,7 +126,8 @@ def _bind(binding: Binding, input: Input, type: ArgumentType) -> Argument:
         array = array_param(name, type, span)
         binding.params.append(array)
         return array
-    assert isinstance(type, ScalarType)
+    if not isinstance(type, ScalarType):
+        raise LaunchError(f"{name} must be an array or a number", span)
     floats = {2: ir.F16, 4: ir.F32, 8: ir.F64}
     if type.dtype.size == input.size:
         held = type.dtype

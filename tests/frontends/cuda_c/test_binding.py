@@ -1,4 +1,5 @@
 """Parameters, templates, macros and variables get their values from Python."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import numpy as np
 import pytest

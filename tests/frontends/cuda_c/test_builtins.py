@@ -1,4 +1,5 @@
 """CUDA's own functions: maths, halves, cooperative groups, printf and assert."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import math
 from functools import cache

@@ -1,4 +1,5 @@
 """Course files as people paste them: host code, headers, helper cells and errors."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import os
 import sys

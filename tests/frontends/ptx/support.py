@@ -24,7 +24,7 @@ def line_of(source, words):
 
 
 def launch(source, backend, *args, grid=1, block=32, **options):
-    """The backend "driver" is cuda with the text as it is, so the GPU vouches for expected values."""
+    """The backend "driver" is cuda with the text as it is: a GPU vouches for expected values."""
     if backend == "driver":
         source = source.replace("mad.lo.s32 %i,", "mov.u32 %r8, %clock; mad.lo.s32 %i,", 1)
         backend, options = "cuda", {**options, "checked": False}

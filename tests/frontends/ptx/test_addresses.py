@@ -1,4 +1,5 @@
 """Each address is traced to its array, and every access is checked there."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import numpy as np
 import pytest

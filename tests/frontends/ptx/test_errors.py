@@ -1,4 +1,5 @@
 """Bad or unsupported PTX gets an error that names the cause and its line."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import numpy as np
 import pytest

@@ -1,4 +1,5 @@
 """Each instruction computes what the PTX ISA says, here restated in exact Python arithmetic."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import math
 import operator

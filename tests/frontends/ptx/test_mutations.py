@@ -2,6 +2,7 @@
 
 KAIO_TEST_MUTANTS sets how many mutants of each text are tried.
 """
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import os
 import random

@@ -1,4 +1,5 @@
 """How PTX from other compilers, and our own after an edit, takes its arguments."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import numpy as np
 import pytest

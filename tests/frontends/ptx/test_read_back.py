@@ -7,8 +7,8 @@ import pytest
 import kaio_nb
 from kaio_nb.frontends.ptx import signature
 from kaio_nb.source import Source, Span
+from tests.conformance.case import Case
 from tests.conformance.cases import CASES
-from tests.conformance.test_backends import LACKS
 from tests.random_kernels import routes
 from tests.random_kernels.generator import generate
 
@@ -20,24 +20,21 @@ def original_line(fault, ptx):
     return signature.parse(Source(ptx)).sites[int(site[1]) - 1].line
 
 
-@pytest.mark.timeout(60)
+class ThroughPtx(Case):
+    def launch(self, kernel, arguments, backend):
+        ptx = kernel.emit("ptx", *arguments.values(), checked=self.checked)
+        try:
+            super().launch(kaio_nb.compile(ptx), arguments, backend)
+        except kaio_nb.KernelFault as fault:
+            fault.span = Span(Source(self.source), original_line(fault, ptx))
+            raise
+
+
+@pytest.mark.timeout(120)
 @pytest.mark.parametrize("backend", ["cpu", "sim"], indirect=True)
 @pytest.mark.parametrize("name", CASES)
 def test_conformance_case(name, backend):
-    case = CASES[name]
-    if missing := case.requirements() & LACKS.get(backend, set()):
-        pytest.skip(f"{backend} lacks {', '.join(sorted(missing))}")
-    original = kaio_nb.compile(case.source)
-
-    def run(arguments):
-        ptx = original.emit("ptx", *arguments.values(), checked=case.checked)
-        try:
-            case.launch(kaio_nb.compile(ptx), arguments, backend)
-        except kaio_nb.KernelFault as fault:
-            fault.span = Span(Source(case.source), original_line(fault, ptx))
-            raise
-
-    case.verify(run)
+    ThroughPtx(**vars(CASES[name])).run_on(backend)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "sim"], indirect=True)

@@ -1,4 +1,5 @@
 """Shuffles, votes, named barriers and atomics."""
+# ruff: noqa: E501 (a case is one line of kernel text)
 
 import numpy as np
 import pytest
