@@ -1,12 +1,12 @@
 import argparse
 
-from benchmarks import cpu, cuda
+from benchmarks import cpu, cuda, webgpu
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Speed beside peers.")
     parser.add_argument("kernels", nargs="*", help="time only these on the cpu")
-    parser.add_argument("--backend", choices=("cpu", "cuda"), help="measure only this backend")
+    parser.add_argument("--backend", choices=("cpu", "cuda", "wgpu"), help="measure only this one")
     parser.add_argument("--side", type=int, default=2048, help="cpu image size, a multiple of 64")
     parser.add_argument(
         "--one-core",
@@ -16,10 +16,12 @@ def main() -> None:
     options = parser.parse_args()
     if options.side <= 0 or options.side % 64:
         parser.error("--side must be a multiple of 64")
-    if options.backend != "cuda":
+    if options.backend in (None, "cpu"):
         cpu.main(options.side, options.kernels, options.one_core)
-    if options.backend != "cpu":
+    if options.backend in (None, "cuda"):
         cuda.main()
+    if options.backend in (None, "wgpu"):
+        webgpu.main()
 
 
 main()

@@ -66,7 +66,8 @@ def _summary(function: ir.Function, arch: str, report: str) -> Iterator[str]:
     registers, shared = figure("registers"), figure("bytes smem")
     yield f"{ptx.entry_name(function)} for {arch}"
     yield f"registers: {registers} for each thread"
-    yield f"spills: {figure('bytes spill stores')} bytes stored, {figure('bytes spill loads')} loaded"
+    stored, loaded = figure("bytes spill stores"), figure("bytes spill loads")
+    yield f"spills: {stored} bytes stored, {loaded} loaded"
     yield f"memory: {shared} bytes shared, {figure('bytes stack frame')} local"
     threads = math.prod(function.block or (256,))
     if found := occupancy.estimate(arch, threads, registers, shared):
