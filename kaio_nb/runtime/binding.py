@@ -45,7 +45,10 @@ class Binding:
         parameters = kernel.parameters
         self.scalars: dict[str, tuple[Parameter, ir.Number]] = {}
         for parameter in parameters:
-            match converted.get(parameter.name):
+            value = converted.get(parameter.name)
+            if not isinstance(value, tuple):  # from numpy 2.5, an array matches these patterns too
+                continue
+            match value:
                 case (TupleType() as type, tuple(items)):
                     for name, item in zip(type.names(parameter.name), items, strict=True):
                         self.scalars[name] = parameter, item
