@@ -21,11 +21,10 @@ from kaio_nb.codegen.llvm.module import write_module
 # Work is counted in statements that one thread runs.
 _ALONE_WORK = 1 << 21  # less than this is over before another thread would have woken
 _CHUNK_WORK = 1 << 21  # claimed at a time, at most
-_SLICE_WORK = 1 << 26  # what the caller's own thread runs before it looks for an interrupt
 _GUESSED_TURNS = 1 << 10  # of a loop whose bounds are not constants
 _CHUNKS_PER_WORKER = 8
 
-_TICK_SECONDS = 0.02
+_TICK_SECONDS = 0.02  # about how often the caller's thread looks for an interrupt
 _MAX_WAITING_BLOCKS = 1024  # that can run at once, as a GPU's resident blocks do
 _FAULT_GRACE_SECONDS = 0.5  # for earlier blocks, which may be waiting for the faulted one
 _EVERYTHING = 1 << 62
@@ -98,8 +97,8 @@ class CpuProgram(Program):
         self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arenas: list[Arena]
     ) -> None:
         """Native code holds an interrupt back, so this thread helps only in short slices."""
-        blocks, chunk_work = words[abi.LIMIT], words[abi.CHUNK] * self.block_work
-        helps = not self.polls and chunk_work <= _SLICE_WORK
+        blocks = words[abi.LIMIT]
+        helps = not self.polls and self.block_work <= _CHUNK_WORK
         workers: list[Worker] = []
 
         def hire(count: int) -> None:
@@ -111,8 +110,11 @@ class CpuProgram(Program):
 
         try:
             hire(len(arenas) - helps)
+            quota = 1
             while helps and words[abi.NEXT] < words[abi.LIMIT]:
-                self.code.run(words, arenas[-1].address, _SLICE_WORK // chunk_work)
+                start = time.perf_counter()
+                self.code.run(words, arenas[-1].address, quota)
+                quota = 2 * quota if time.perf_counter() - start < _TICK_SECONDS / 2 else 1
             claimed, faulted = -1, math.inf
             while not all(worker.wait(_TICK_SECONDS) for worker in workers):
                 if not self.waits:

@@ -229,7 +229,7 @@ class _Instructions:
         b = self.choose(traps, type, one, b)
         if not self.wide or type.size == 8:
             return self.pure(f"{instruction} {t} {a}, {b}")
-        # No machine divides integer vectors, and an f64 quotient of 32-bit integers is close enough.
+        # No machine divides integer vectors, and f64 is precise enough for 32-bit ones.
         x, y = (self.change(f"{sign}itofp", ref, "i32", "double") for ref in (a, b))
         ratio = self.pure(f"fdiv {self.types[ir.F64]} {x}, {y}")
         quotient = self.change(f"fpto{sign}i", ratio, "double", "i32")

@@ -152,7 +152,7 @@ class BlockWriter:
             some()
 
     def _enter(self, region: Region, before: dict[ir.Slot, Value]) -> None:
-        """Bring in what the region needs from earlier ones, and arrange to keep what later ones do."""
+        """Bring in what the region needs from earlier ones, and keep what later ones need."""
         statements = self.statements
         for slot in region.slots:
             if slot in before:
@@ -164,8 +164,8 @@ class BlockWriter:
         for operation in region.recomputed:
             statements.write(operation)
         for s in region.body:
-            if (temp := ir.defined(s)) is not None and temp in self.plan.kept:
-                statements.exports[temp] = partial(self._export, temp)
+            if (made := ir.defined(s)) is not None and made in self.plan.kept:
+                statements.exports[made] = partial(self._export, made)
 
     def _pause(self, rounds: str) -> None:
         code = self.code

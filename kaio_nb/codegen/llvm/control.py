@@ -48,7 +48,7 @@ class _Join:
 class Control:
     """`nested` writes a body. The block's own code replaces it, to split bodies at barriers."""
 
-    def __init__(self, statements: Statements, flow: Flow, copies: bool) -> None:
+    def __init__(self, statements: Statements, flow: Flow) -> None:
         self.statements = statements
         self.flow = flow
         self.op = statements.op
@@ -57,7 +57,7 @@ class Control:
         self.nested: Callable[[ir.Body], None] = self.body
         self.in_group = False
         self._joins: list[_Join] = []
-        self._budget = min(_MAX_COPIED, 64 + 2 * len(flow.size)) if copies else 0
+        self._budget = min(_MAX_COPIED, 64 + 2 * len(flow.size))
         self._forks = 0
 
     def body(self, body: ir.Body) -> None:
@@ -224,7 +224,6 @@ class Control:
             if len(arm) <= _MAX_UNGUARDED and all(isinstance(n, _HARMLESS) for n in arm):
                 arrived += self._unguarded(arm)
                 continue
-            # `end` tests for no lanes itself only if it gathers them, so this code does that.
             gathered = code.variable(lanes.mask_type, "arrived") if escapes else None
             if gathered:
                 code.do(f"store {lanes.mask_type} zeroinitializer, ptr {gathered}")
@@ -270,7 +269,6 @@ class Control:
             with code.scope():
                 self._turns(s, counter, end, mask, masked)
         code.place(masked)
-        lanes.mask = mask
         self._turns(s, counter, end, mask)
 
     def _turns(

@@ -187,7 +187,7 @@ class Lanes:
     def either(
         self, condition: str, yes: Callable[[], Value | None], no: Callable[[], Value | None]
     ) -> Value | None:
-        """Branch on a scalar that is likely to hold. The result is uniform if the first arm's is."""
+        """Branch on a likely scalar. The result is uniform if the first arm's is."""
         code = self.code
         labels, end = (code.label("usual"), code.label("unusual")), code.label("end")
         code.branch(condition, *labels, likely=True)

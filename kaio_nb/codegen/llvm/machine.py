@@ -57,6 +57,12 @@ class Machine:
     def converts_f16(self) -> bool:
         return "f16c" in self.has or self.triple.startswith(("aarch64", "arm64"))
 
+    @property
+    def is_compact(self) -> bool:
+        """Whether code uses short addresses, and so must be loaded in one piece. llvmlite's loader
+        for that aborts on an outside call, which only a processor without fma needs."""
+        return self.is_x86 and "linux" in self.triple and "fma" in self.has
+
     def masks(self, size: int) -> bool:
         """Whether it has masked loads and stores for elements of `size` bytes."""
         return ("avx2" if size >= 4 else "avx512bw") in self.has
@@ -101,14 +107,13 @@ class Machine:
         if "avx2" in self.has:
             # Otherwise LLVM writes a gather as a branch for each lane, and 512 bits as two halves.
             features += ",+fast-gather,-prefer-256-bit"
-        near = self.is_x86 and "linux" in self.triple
         triple = self.triple + "-elf" * ("windows" in self.triple)  # the JIT links only ELF there
         return llvm.Target.from_triple(triple).create_target_machine(
             cpu=self.cpu,
             features=features,
             opt=2,
-            reloc="pic" if near else "default",
-            codemodel="small" if near else "jitdefault",
+            reloc="pic" if self.is_compact else "default",
+            codemodel="small" if self.is_compact else "jitdefault",
             jit=True,
         )
 

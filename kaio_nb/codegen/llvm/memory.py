@@ -23,6 +23,8 @@ from kaio_nb.codegen.llvm.values import (
 
 Accessing = ir.Load | ir.Store | ir.Atomic
 
+_PREFETCH_BYTES = 192
+
 
 class Memory:
     def __init__(self, addresses: Addresses, atomics: Atomics, reports: Reports) -> None:
@@ -89,9 +91,14 @@ class Memory:
         step = guess(offsets)
 
         def scattered() -> Value | None:
-            return self._scatter(s, address, data[0]) if data else self._gather(type, address)
+            if not data:
+                return self._gather(type, address)
+            self._scatter(s, address, data[0])
+            return None
 
         if step not in (0, type.size):
+            if isinstance(offsets, Ramp) and self.lanes.mask is None:
+                return self._strided(type, address.pointer, offsets.step, data)
             return scattered()
         in_arena = s.access.buffer.space in ("shared", "local")
         if step and self.lanes.mask and not in_arena and not self.machine.masks(type.size):
@@ -124,6 +131,8 @@ class Memory:
             code.do(f"store {LLVM_TYPES[type]} {lanes.scalar(lanes.first(data[0]))}, {where}")
             return None
         t = lanes.types[type]
+        if mask is None and not in_arena:
+            self._prefetch(pointer)
         if mask is None or in_arena:
             # Only this worker uses its arena, so lanes that are off may be read and written back.
             if not data:
@@ -139,6 +148,30 @@ class Memory:
             )
         code.do(_masked(self.lanes, "store", type, ("ptr", pointer), mask, data[0]))
         return None
+
+    def _prefetch(self, pointer: str) -> None:
+        """A tile or a grid-stride loop takes a short piece from each of more rows than the
+        processor follows by itself. Later groups and blocks will want what lies just ahead."""
+        ahead = ("ptr", self.code.offset(pointer, _PREFETCH_BYTES))
+        read, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
+        self.code.do(
+            self.code.intrinsic("llvm.prefetch.p0", "void", ahead, read, second_level, data)
+        )
+
+    def _strided(self, type: ir.Scalar, pointer: str, step: int, data: list[Value]) -> Value | None:
+        """An access for each lane, at a constant displacement, is quicker than a gather."""
+        code, lanes, element = self.code, self.lanes, LLVM_TYPES[type]
+        ref = "poison"
+        for lane in range(lanes.width):
+            where = f"ptr {code.offset(pointer, lane * step)}, align 1"
+            if data:
+                code.do(f"store {element} {lanes.scalar(lanes.lane(data[0], str(lane)))}, {where}")
+            else:
+                own = code.value(f"load {element}, {where}")
+                ref = code.value(
+                    f"insertelement {lanes.types[type]} {ref}, {element} {own}, i32 {lane}"
+                )
+        return None if data else Vector(type, ref)
 
     def _gather(self, type: ir.Scalar, address: Address) -> Value:
         lanes, mask, offsets = self.lanes, self.lanes.mask, _compact(address.offsets)

@@ -51,10 +51,7 @@ class Module:
         return "\n".join([*self.head, *self.code.lines, *self.tail, ""])
 
 
-def write_module(
-    function: ir.Function, block: Dim3, machine: Machine, copies: bool = True
-) -> Module:
-    """Without `copies`, no code is written a second time for all lanes on."""
+def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module:
     function = replace(function, block=block)
     waiting = waiting_loops(function)
     phased = uniform_barriers(replace(function, body=_ending_at_checks(function.body)), waiting)
@@ -69,7 +66,7 @@ def write_module(
     reports = Reports(op, function, stop=code.label("block_end"))
     atomics = Atomics(op, function.body)
     statements = Statements(Memory(addresses, atomics, reports), uniformity)
-    control = Control(statements, Flow(function.body, uniformity), copies)
+    control = Control(statements, Flow(function.body, uniformity))
     writer = BlockWriter(control, Plan(phased, uniformity), grouping, arena)
 
     _read_arguments(function, statements)

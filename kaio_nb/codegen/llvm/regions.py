@@ -139,6 +139,9 @@ def _maybe_unset(body: ir.Body, written: set[ir.Slot]) -> set[ir.Slot]:
             written.add(s.slot)
         elif isinstance(s, ir.Read) and s.slot not in written:
             unset.add(s.slot)
-        for nested in ir.bodies(s):
-            unset |= _maybe_unset(nested, written.copy())
+        arms = [written.copy() for _ in ir.bodies(s)]
+        for nested, own in zip(ir.bodies(s), arms, strict=True):
+            unset |= _maybe_unset(nested, own)
+        if isinstance(s, ir.If):
+            written |= arms[0] & arms[1]
     return unset

@@ -19,7 +19,8 @@ _PATIENCE = 1 << 16
 
 _PARAMETERS = "ptr %launch, ptr %arena, i64 %site, i64 %block, i64 %phase, i64 %thread"
 _FILL = "\n".join(
-    f"  %{name}.at = getelementptr i64, ptr %record, i64 {word}\n  store i64 %{name}, ptr %{name}.at"
+    f"  %{name}.at = getelementptr i64, ptr %record, i64 {word}\n"
+    f"  store i64 %{name}, ptr %{name}.at"
     for name, word in (
         ("site", status.SITE),
         ("block", status.BLOCK),
@@ -103,7 +104,7 @@ class Reports:
         return self.code.value(f"load atomic i64, ptr {place} monotonic, align 8")
 
     def poll(self, in_group: bool) -> None:
-        """End the block if it was interrupted, follows a faulted one, or only its faulted run on."""
+        """End the block on an interrupt, an earlier block's fault, or if only faulted lanes run."""
         code, self.polls = self.code, True
         with code.checking():
             limit = self.limit()

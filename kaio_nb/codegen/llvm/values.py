@@ -35,7 +35,7 @@ class Ramp:
 
 @dataclass(slots=True)
 class Vector:
-    """A value for each lane. `guess` is the likely step from lane to lane, to be tested at run time.
+    """A value for each lane. `guess` is the likely step between lanes, to test at run time.
 
     A bool is an i32 of all ones or zeros: LLVM packs and unpacks an i1 between basic blocks.
     """
