@@ -21,7 +21,9 @@ class Loaded:
         _bind_runtime()
         with LOCK:
             empty = llvm.parse_assembly(f'target triple = "{machine.triple}"')
-            self._engine = llvm.create_mcjit_compiler(empty, machine.target_machine(), use_lmm=machine.is_compact or None)
+            self._engine = llvm.create_mcjit_compiler(
+                empty, machine.target_machine(), use_lmm=machine.is_compact or None
+            )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
             self._engine.finalize_object()
             self.run = _ENTRY(self._engine.get_function_address(abi.ENTRY))

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kaio_nb import ir
-from kaio_nb.codegen.llvm.addresses import Address
-from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.addresses import Address, Addresses, Arena
+from kaio_nb.codegen.llvm.tallies import Tallies
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Value, Vector, is_uniform, number, uniform
 
 _ORDER = "acq_rel"
 
 
 class Atomics:
-    def __init__(self, op: Arithmetic, body: ir.Body) -> None:
-        self.op = op
-        self.lanes = op.lanes
-        self.code = op.lanes.code
+    def __init__(self, addresses: Addresses, arena: Arena, body: ir.Body) -> None:
+        self.op = addresses.op
+        self.lanes = addresses.lanes
+        self.code = addresses.code
         results = {s.dest for s in ir.walk(body) if isinstance(s, ir.Atomic)}
         self._read = results and {o for s in ir.walk(body) for o in ir.operands(s) if o in results}
+        self.tallies = Tallies(addresses, arena, body, self.is_read)
 
     def is_read(self, s: ir.Atomic) -> bool:
         return s.dest in self._read
@@ -57,6 +58,9 @@ class Atomics:
         """One lane's operation. Gives the old value."""
         op, code, lanes = self.op, self.code, self.lanes
         name, type = s.name.removeprefix("atomic_"), s.access.type
+        if s.access.buffer in self.tallies.starts:
+            self.tallies.add(s.access.buffer, pointer, lanes.scalar(data[0]))
+            return number(type, 0)
         word = ir.integer(type.size, signed=False)
         if s.access.buffer.space == "global" and (type.is_int or name in ("exch", "cas")):
             t = LLVM_TYPES[word]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from kaio_nb import ir
 from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.lane_axis import best_axis, swapped, with_axis_first
 from kaio_nb.codegen.llvm.machine import Machine
 from kaio_nb.codegen.llvm.values import Ramp, Value, number
 from kaio_nb.errors import Dim3
@@ -26,11 +27,15 @@ class Group:
 
 @dataclass(frozen=True)
 class Grouping:
-    """A group lies within one row of the block, unless it is a warp that has to be `flat`."""
+    """A group lies within one row of the block, unless it is a warp that has to be `flat`.
+
+    `axis` is the user's axis that has changed places with x, in `block` and in the positions.
+    """
 
     block: Dim3
     width: int
     flat: bool
+    axis: int = 0
 
     @staticmethod
     def choose(function: ir.Function, block: Dim3, machine: Machine) -> Grouping:
@@ -39,9 +44,16 @@ class Grouping:
             for s in ir.walk(function.body)
         ):
             return Grouping(block, 32, flat=block[0] % 32 != 0 and block[1:] != (1, 1))
-        if block[0] < 4 and block[1:] != (1, 1):
+        if max(block) < 4 and block[1:] != (1, 1):
             return Grouping(block, machine.width, flat=True)
-        return Grouping(block, min(machine.width, 1 << (block[0] - 1).bit_length()), flat=False)
+        axis = best_axis(function, block, machine.width)
+        width = min(machine.width, 1 << (block[axis] - 1).bit_length())
+        return Grouping(swapped(block, axis), width, flat=False, axis=axis)
+
+    def turned(self, function: ir.Function) -> ir.Function:
+        """The function with the lanes along x."""
+        body = with_axis_first(function.body, self.axis) if self.axis else function.body
+        return replace(function, block=self.block, body=body)
 
     @property
     def shape(self) -> Dim3:
@@ -70,7 +82,10 @@ class Grouping:
             )
             x = op("add", op("mul", column, self.width), Ramp(ir.I32, "", 0, 1))
             row = op("add", op("mul", z, by), y)
-            thread = op("add", op("mul", row, bx), x)
+            thread: Value = number(ir.I32, 0)
+            sizes, indices = swapped(self.shape, self.axis), swapped((0, 1, 2), self.axis)
+            for size, index in zip(sizes[::-1], indices[::-1], strict=True):
+                thread = op("add", op("mul", thread, size), (x, y, z)[index])
             present = op("lt", x, bx) if bx % self.width else number(ir.BOOL, True)
             place: list[Value] = [x, y, z]
             if self.flat:

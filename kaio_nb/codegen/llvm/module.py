@@ -52,11 +52,11 @@ class Module:
 
 
 def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module:
-    function = replace(function, block=block)
+    grouping = Grouping.choose(function, block, machine)
+    function = grouping.turned(function)
     waiting = waiting_loops(function)
     phased = uniform_barriers(replace(function, body=_ending_at_checks(function.body)), waiting)
     function = phased.function
-    grouping = Grouping.choose(function, block, machine)
     uniformity = analyse(grouping.as_warps(function))
 
     code, arena = Code(), Arena()
@@ -64,7 +64,7 @@ def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module
     groups = math.prod(grouping.counts) if phased.joint else 1
     addresses = Addresses(op, arena, function.body, groups)
     reports = Reports(op, function, stop=code.label("block_end"))
-    atomics = Atomics(op, function.body)
+    atomics = Atomics(addresses, arena, function.body)
     statements = Statements(Memory(addresses, atomics, reports), uniformity)
     control = Control(statements, Flow(function.body, uniformity))
     writer = BlockWriter(control, Plan(phased, uniformity), grouping, arena)
@@ -72,7 +72,10 @@ def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module
     _read_arguments(function, statements)
     for axis, size in zip("xyz", block, strict=True):
         statements.positions[f"block_dim.{axis}"] = number(ir.I32, size)
-    _for_each_block(statements, writer)
+    atomics.tallies.clear()
+    with code.scope():
+        _for_each_block(statements, writer)
+    atomics.tallies.flush()
     code.do("ret void")
 
     head = [

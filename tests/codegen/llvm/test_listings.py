@@ -60,3 +60,10 @@ def test_code_for_other_computers_calls_only_what_the_loader_provides(arch, name
     own = set(re.findall(r"^([\w.]+):", text, re.M))
     provided = {*machine.RUNTIME_SYMBOLS, machine.WINDOWS_STACK_PROBE}
     assert used - own <= provided | {f"_{symbol}" for symbol in provided}
+
+
+def test_rows_indexed_by_x_need_no_gather():
+    source = "def twice(a):\n    a[global_idx.x, global_idx.y] *= 2"
+    text = listing(source, "llvm", "avx2", (16, 16), a=np.ones((64, 64), np.float32)).text
+    assert "load <16 x float>" in text
+    assert "gather" not in text
