@@ -23,7 +23,7 @@ def _is_removable(s: ir.Statement) -> bool:
     if isinstance(s, ir.Load):
         return not s.volatile and not s.access.checked
     if isinstance(s, ir.Together):
-        return ir.OPERATIONS[s.name].effect == "warp"
+        return not s.name.startswith("block_")  # those are barriers too
     return isinstance(s, (ir.Op, ir.Read))
 
 

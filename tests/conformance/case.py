@@ -7,7 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -56,6 +56,7 @@ class Case:
                ieee        division, sqrt, fma, subnormals, infinities and NaNs are exact
                aliasing    arguments overlap
                speed       too much work for a simulator
+    flushes    Set for a device that has no f32 subnormals: a result that small may be 0.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Case:
     prints: tuple = ()
     observe: Callable | None = None
     needs: str = ""
+    flushes: bool = False
     findings: str = ""
 
     def __post_init__(self):
@@ -97,9 +99,15 @@ class Case:
         device = kaio_nb.backends.get(backend)
         if missing := sorted(self.requirements() & _lacks(device).keys()):
             pytest.skip(f"{backend} lacks {_lacks(device)[missing[0]]}")
-        kernel = kaio_nb.compile(self.source)
+        case, kernel = self, kaio_nb.compile(self.source)
+        if (
+            "ieee" in self.needs
+            and device.target.name == "shader"
+            and not device.adapter.subnormals
+        ):
+            case = replace(self, arguments=lambda: _not_tiny(self.arguments()), flushes=True)
         try:
-            self.verify(lambda arguments: self.launch(kernel, arguments, backend))
+            case.verify(lambda arguments: self.launch(kernel, arguments, backend))
         except kaio_nb.LaunchError as error:
             if not re.search(r"cannot run on .*(lacks|the adapter's limit)", error.message):
                 raise
@@ -131,7 +139,7 @@ class Case:
                 f"{name}: {problem}"
                 for name, wanted in expected.items()
                 if isinstance(arguments[name], np.ndarray)
-                for problem in differences(arguments[name], wanted)
+                for problem in differences(arguments[name], wanted, self.flushes)
             ]
         if problems:
             pytest.fail("\n".join([f"{self.name} gave wrong results", *problems]), pytrace=False)
@@ -180,7 +188,16 @@ def _lacks(device):
     return lacks if device.is_gpu else {**lacks, "speed": "the speed, on a software adapter"}
 
 
-def differences(got, wanted):
+def _not_tiny(arguments):
+    """With 0 for each f32 or bf16 so small that a product of three could be subnormal."""
+    for value in arguments.values():
+        if isinstance(value, np.ndarray) and value.dtype.name in ("float32", "bfloat16"):
+            with np.errstate(invalid="ignore"):
+                value[abs(value.astype(np.float64)) < 2.0**-40] *= 0
+    return arguments
+
+
+def differences(got, wanted, flushes=False):
     """A line for the first wrong element in each row, for a few rows."""
     near = wanted if isinstance(wanted, Near) else Near(wanted)
     values = np.broadcast_to(np.asarray(near.values).astype(got.dtype), got.shape)
@@ -194,6 +211,7 @@ def differences(got, wanted):
         right = (
             same | (a != b) & (abs(a - b) <= allowed) | (a == b) & (np.asarray(near.absolute) > 0)
         )
+        right |= flushes & (got.dtype != np.float64) & (a == 0) & (abs(b) < 2.0**-126)
     wrong = (tuple(map(int, index)) for index in np.argwhere(~right))
     rows = (list(row) for _, row in itertools.groupby(wrong, key=lambda index: index[:-1]))
     return [

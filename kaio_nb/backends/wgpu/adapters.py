@@ -31,11 +31,11 @@ _PROBE = """
 @group(0) @binding(0) var<storage, read_write> data: array<f32>;
 @compute @workgroup_size(16, 4)
 fn main(@builtin(local_invocation_index) thread: u32) {
-    if thread == 0u { data[0] = fma(data[1], data[1], data[2]); }
+    if thread == 0u { data[0] = fma(data[1], data[1], data[2]); data[1] = data[3] * data[3]; }
     SUBGROUPS
 }
 """
-_PROBE_SUBGROUPS = "data[3u + thread] = f32(subgroupShuffle(thread, 31u));"
+_PROBE_SUBGROUPS = "data[4u + thread] = f32(subgroupShuffle(thread, 31u));"
 
 
 def find(api: str | None, index: int) -> Any:
@@ -77,11 +77,9 @@ def describe(device: Any) -> Adapter:
     info = device.adapter.info
     maker = f"{info['vendor']} {info['device']}".lower()
     subgroups = "subgroup" in device.features and any(name in maker for name in _FIXED_SUBGROUPS)
-    data = np.zeros(3 + 2 * WARP, np.float32)
-    data[1:3] = (
-        1 + 2.0**-13,
-        -(1 + 2.0**-12),
-    )  # the product has a last bit that only a true fma keeps
+    data = np.zeros(4 + 2 * WARP, np.float32)
+    # The first product has a last bit that only a true fma keeps, and the second is subnormal.
+    data[1:4] = 1 + 2.0**-13, -(1 + 2.0**-12), 2.0**-70
     usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
     buffer = device.create_buffer_with_data(data=data, usage=usage)
     module = device.create_shader_module(
@@ -100,9 +98,10 @@ def describe(device: Any) -> Adapter:
     device.queue.submit([encoder.finish()])
     data = np.frombuffer(device.queue.read_buffer(buffer), np.float32)
     return Adapter(
-        subgroups=subgroups and data[3:].tolist() == [WARP - 1] * WARP + [2 * WARP - 1] * WARP,
+        subgroups=subgroups and data[4:].tolist() == [WARP - 1] * WARP + [2 * WARP - 1] * WARP,
         float_atomics="shader-float32-atomic" in device.features,
         fuses=bool(data[0]) or "shader-f64" not in device.features,
+        subnormals=bool(data[1]),
         llvmpipe="llvmpipe" in maker,
         bindings=device.limits["max-storage-buffers-per-shader-stage"],
     )

@@ -110,14 +110,18 @@ def unscaled_fma(a, b, c):
 
 def div_f32(a, b):
     """Vulkan allows 2.5 ulp. One step with the exact remainder recovers the last bit."""
+    up = select(abs(a) < 2.0**-64, f32(2.0**64), f32(1))
+    down = select(abs(b) > 2.0**64, f32(2.0**-64), f32(1))
+    a, b = a * up, b * down  # so that neither the remainder nor 1 / b is subnormal
     quotient = a / b
     better = fma(fma(-quotient, b, a), 1 / b, quotient)
-    return select(
-        (abs(better) < INF) & (abs(quotient) > 2.0**-100) & (abs(a) > 2.0**-100), better, quotient
-    )
+    best = select((abs(better) < INF) & (quotient != 0), better, quotient)
+    return best * down * select(up > 1, f32(2.0**-64), f32(1))
 
 
 def sqrt_f32(x):
+    small = x < 2.0**-64
+    x = select(small, x * 2.0**64, x)
     root = sqrt(x)
     better = fma(fma(-root, root, x), 0.5 / root, root)
-    return select((x > 2.0**-100) & (x < INF), better, root)
+    return select((x > 0) & (x < INF), better, root) * select(small, f32(2.0**-32), f32(1))

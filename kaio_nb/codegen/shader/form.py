@@ -45,6 +45,7 @@ class Adapter:
     subgroups: bool = False  # they are 32 wide, and made of consecutive threads
     float_atomics: bool = False
     fuses: bool = True  # its fma rounds once
+    subnormals: bool = False  # it keeps those of f32, and does not take them as 0
     # Mesa's llvmpipe leaves long loops early without a word, and compiles uniforms in as constants.
     llvmpipe: bool = False
     bindings: int = 8

@@ -72,7 +72,7 @@ class Numbers:
                 if source.is_narrow
                 else reinterpret(b, args[0], result)
             )
-        if source.is_float and name != "select":
+        if source.is_float and not source.is_narrow:
             return self._float(name, args)
         if name in ("shl", "shr"):
             return self._shift(name, *args)
@@ -88,6 +88,12 @@ class Numbers:
         if name in ("quot", "rem") and isinstance(args[1], ir.Const) and args[1].value in (0, -1):
             # WGSL refuses a constant 0. Dividing by -1 may overflow.
             return b.op("sub", 0, args[0]) if name == "quot" else ir.const(source, 0)
+        if name == "rem" and source.is_signed:  # Vulkan leaves it undefined for negative operands
+            return b.op("sub", args[0], b.op("mul", b.op("quot", *args), args[1]))
+        if (
+            name in ("min", "max") and source.size == 8
+        ):  # NVIDIA's driver gets the unsigned ones wrong
+            return b.op("select", b.op("lt" if name == "min" else "gt", *args), *args)
         if name == "neg" or (name == "abs" and not source.is_signed):
             return b.op("sub", 0, args[0]) if name == "neg" else args[0]
         return b.op(name, *args)
@@ -100,7 +106,9 @@ class Numbers:
             if count.value >= type.bits and not fills:
                 return ir.const(type, 0)
             return self._raw_shift(name, value, u32(min(int(count.value), type.bits - 1)))
-        shifted = self._raw_shift(name, value, b.cast(b.op("min", count, type.bits - 1), ir.U32))
+        shifted = self._raw_shift(name, value, b.op("min", b.cast(count, ir.U32), type.bits - 1))
+        if fills and type.size == 8:
+            return b.op("select", b.op("lt", count, 64), shifted, b.op("shr", value, 63))
         return shifted if fills else b.op("select", b.op("lt", count, type.bits), shifted, 0)
 
     def _raw_shift(self, name: str, value: ir.Operand, count: ir.Operand) -> ir.Operand:
@@ -145,7 +153,13 @@ class Numbers:
         return self.b.op("gt", self.b.op("and", bits, bits.type.max >> 1), infinity)
 
     def _float(self, name: str, args: list[ir.Operand]) -> ir.Operand:
-        b, type = self.b, args[0].type
+        b, type = self.b, args[-1].type
+        if name == "select":  # drivers turn it into a min or max that treats NaN differently
+            return b.op(
+                name, args[0], *(self.opaque(a) if isinstance(a, ir.Temp) else a for a in args[1:])
+            )
+        if name in ("sub", "div") and args[0] is args[1]:
+            args = [args[0], self.opaque(args[1])]
         if name in ("eq", "ne") and args[0] is args[1]:
             return self.is_nan(args[0]) if name == "ne" else b.op("not", self.is_nan(args[0]))
         if name == "ne":
@@ -154,7 +168,7 @@ class Numbers:
             x, y = (self.bits(arg, type) for arg in args)
             zeros = reinterpret(b, b.op("or" if name == "min" else "and", x, y), type)
             first = b.op("or", b.op("lt" if name == "min" else "gt", *args), self.is_nan(args[1]))
-            return b.op("select", b.op("eq", *args), zeros, b.op("select", first, *args))
+            return b.op("select", b.op("eq", *args), zeros, self._float("select", [first, *args]))
         # A step of a library polynomial does not need the long way.
         is_horner_step = (
             bool(b.span.via) and isinstance(args[-1], ir.Const) and abs(args[-1].value) != 1
@@ -167,8 +181,6 @@ class Numbers:
         if name in ("div", "sqrt") and refines:
             return self._emulate(f"{name}_f32", *args)
         if name in ("add", "sub", "mul", "div", "fma"):
-            if name == "sub" and args[0] is args[1]:
-                args = [args[0], self.opaque(args[1])]
             args = [
                 self.opaque(a) if isinstance(a, ir.Const) and (name == "div" or not a.value) else a
                 for a in args
