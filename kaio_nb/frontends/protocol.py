@@ -99,17 +99,20 @@ class Specialisation:
 class Unread:
     """A kernel whose PTX has no counterpart in the IR, so that only a CUDA driver can run it.
 
-    `error` says why, for every other use. `image` gives what the driver loads, for a name such as
-    "sm_90". The kernel may write the arrays named in `writable`, and `variables` are the bytes to
-    put in its module's variables.
+    `error` says why, for every other use. `image` gives machine code to load in place of `ptx`,
+    for a name such as "sm_90". The kernel may write the arrays named in `writable`, and `variables`
+    are the bytes to put in its module's variables.
+
+    An array is only its address, unless the entry `takes_shapes`.
     """
 
     error: CompileError
     ptx: Source
     entry: str
-    image: Callable[[str], bytes]
+    image: Callable[[str], bytes] | None
     writable: frozenset[str]
     variables: Mapping[str, bytes]
+    takes_shapes: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class CudaProgram(Program):
     """`function` gives the name, the parameters and the sites of the entry in `ptx`.
 
     The launch's ticket and the status buffer always follow the parameters; the driver reads only
-    as many as the entry declares. An `unread` kernel takes no shapes or strides.
+    as many as the entry declares.
     """
 
     def __init__(
@@ -62,9 +62,11 @@ class CudaProgram(Program):
         with context:
             queue.drain()  # loading may wait for running kernels
             queue.tidy()
-            self._module = _load(queue, ptx, unread.image(arch) if unread else None)
+            self._module = _load(
+                queue, ptx, unread.image(arch) if unread and unread.image else None
+            )
             for name, data in unread.variables.items() if unread else ():
-                address, _ = context.call(driver.cuModuleGetGlobal, self._module, name.encode())
+                address = context.call(driver.cuModuleGetGlobal, self._module, name.encode())
                 context.call(driver.cuMemcpyHtoD, address, data, len(data))
             self._handle = context.call(driver.cuModuleGetFunction, self._module, entry.encode())
             self._shared_limit = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
@@ -81,7 +83,8 @@ class CudaProgram(Program):
         self._pack = packing.pack_into
         self._packed = (ctypes.c_uint64 * (packing.size // 8))()
         first = ctypes.addressof(self._packed) + struct.calcsize(_CONFIG)
-        arrays = (p for p in function.params if unread and isinstance(p, ir.ArrayParam))
+        is_bare = unread is not None and not unread.takes_shapes
+        arrays = (p for p in function.params if is_bare and isinstance(p, ir.ArrayParam))
         left_out = {value for array in arrays for value in (*array.shape, *array.strides)}
         passed = [at for at, value in enumerate((*layout, None, None)) if value not in left_out]
         places = (ctypes.c_void_p * len(passed))(*(first + 8 * at for at in passed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -245,6 +246,10 @@ class Build:
             or "cannot open" in diagnostic.message
         ):
             hint = f"if it is one of CUDA's headers, {nvrtc.INSTALL}"
+        elif span and (odd := re.search(r"[^\w\x00-\x7f]", span.text)):
+            hint = (
+                f"{odd[0]} is a {unicodedata.name(odd[0], 'character').lower()}: type it in ASCII"
+            )
         if span is None and self.instance is not None:
             message = f"{self.instance.expression} cannot be instantiated: {diagnostic.message}"
             return CompileError(message, self.kernels[self.instance.template].span)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from kaio_nb.errors import BackendUnavailable
+from kaio_nb.frontends.ptx.names import escaped, unescaped
 
 INSTALL = 'install it with: pip install "kaio_nb[nvrtc]"'
 MAIN = "kaio_main.cu"
 
 # Without -default-device, NVRTC refuses a constexpr function that has no __device__.
 _OPTIONS = ("-lineinfo", "-std=c++20", "-default-device", "--disable-warnings")
+_LINUX_OPTIONS = ("--device-int128",) if sys.platform == "linux" else ()
 _ERROR = re.compile(r"(?:(.+)\((\d+)\)|[^:]*): (?:catastrophic )?error(?: #[\w-]+)?: (.*)")
+_STRING_OR_NAME = re.compile(r"""'(?:\\.|[^'\\\n])'|"(?:\\.|[^"\\\n])*"|(\w+)""")
 _INSTANTIATED = re.compile(r"at line (\d+) of (\S+)")
 
 
@@ -48,8 +52,8 @@ def compile_program(
 ) -> Output:
     """`expressions` name the kernels whose symbols are wanted."""
     nvrtc = _library()
-    texts, names = ([text.encode() for text in part] for part in (headers.values(), headers))
-    _, program = nvrtc.nvrtcCreateProgram(main.encode(), MAIN.encode(), len(names), texts, names)
+    texts, names = ([_encoded(text) for text in part] for part in (headers.values(), headers))
+    _, program = nvrtc.nvrtcCreateProgram(_encoded(main), MAIN.encode(), len(names), texts, names)
 
     def fetch(size_of: Callable[..., Any], copy: Callable[..., Any]) -> bytes:
         buffer = bytearray(size_of(program)[1])
@@ -58,8 +62,10 @@ def compile_program(
 
     try:
         for expression in expressions:
-            nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        options = [o.encode() for o in (*_OPTIONS, f"-arch={arch}", *_include_options())]
+            nvrtc.nvrtcAddNameExpression(program, _encoded(expression))
+        options = [
+            o.encode() for o in (*_OPTIONS, *_LINUX_OPTIONS, f"-arch={arch}", *_include_options())
+        ]
         (result,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if result:
             log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
@@ -68,12 +74,18 @@ def compile_program(
             code = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         else:
             code = fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX).rstrip(b"\0")
-        lowered = (nvrtc.nvrtcGetLoweredName(program, e.encode())[1] for e in expressions)
+        lowered = (nvrtc.nvrtcGetLoweredName(program, _encoded(e))[1] for e in expressions)
         return Output(
             code, {e: name.decode() for e, name in zip(expressions, lowered, strict=True)}
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _encoded(text: str) -> bytes:
+    if not text.isascii():
+        text = _STRING_OR_NAME.sub(lambda found: escaped(found[1]) if found[1] else found[0], text)
+    return text.encode(errors="replace")
 
 
 @cache
@@ -110,5 +122,5 @@ def _diagnostics(log: str) -> list[Diagnostic]:
             places = [(found[1], int(found[2]))] if found[1] else []
             places += [(file, int(line)) for line, file in _INSTANTIATED.findall(paragraph)]
             detail = "\n".join(line.strip() for line in notes)
-            diagnostics.append(Diagnostic(found[3], tuple(places), column, detail))
+            diagnostics.append(Diagnostic(unescaped(found[3]), tuple(places), column, detail))
     return diagnostics or [Diagnostic(log.strip(), (), None, "")]

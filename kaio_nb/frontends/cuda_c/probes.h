@@ -6,7 +6,7 @@ typedef unsigned long long word;
 enum : word { SIGNED = 1, UNSIGNED, FLOAT, BFLOAT, BOOL, CHAR };
 enum : word { ONE = 1ULL << 16, POINTER = 1ULL << 48, CONST = 1ULL << 49, ARRAY = 1ULL << 50 };
 
-template <word N> struct number { static constexpr word value = N; };
+template <word N> struct number { enum : word { value = N }; };
 template <word Kind, word Size, word Count = 1> struct scalars : number<Kind | Size << 8 | Count * ONE> {};
 template <class T, bool IsEnum> struct other : number<0> {};
 template <class T> struct other<T, true> : scalars<SIGNED, sizeof(T)> {};

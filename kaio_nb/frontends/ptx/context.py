@@ -20,6 +20,10 @@ class Unreadable(CompileError):
             "such a kernel runs only on the cuda backend, with --unchecked (checked=False)",
         )
 
+    def for_user(self) -> CompileError:
+        """Notebooks show and compare an error's name, so it has to be the public one."""
+        return CompileError(self.message, self.span, self.hint)
+
 
 class Context:
     """With `files`, the PTX was compiled from those sources, and spans point into them."""

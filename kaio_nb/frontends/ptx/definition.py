@@ -82,7 +82,7 @@ def read_kernel(
     storage: Sequence[Parameter],
     specialisation: Specialisation,
     values: VariableValues,
-    image: Callable[[str], bytes],
+    image: Callable[[str], bytes] | None = None,
 ) -> tuple[ir.Function, Unread | None]:
     """The arguments are for `inputs` and then `storage`. `image` is as in `Unread`."""
     require_narrow_warps(specialisation, translation)
@@ -102,10 +102,10 @@ def read_kernel(
         if isinstance(error, Untraceable):
             _blame_number(error, binding)
         if [input.position for input in inputs] != list(range(len(translation.params))):
-            raise
+            raise error.for_user() from None
         writable = frozenset(i.parameter.name for i in inputs if not i.read_only)
         ptx, entry = translation.context.program.source, translation.entry.name
-        unread = Unread(error, ptx, entry, image, writable, values.by_symbol)
+        unread = Unread(error.for_user(), ptx, entry, image, writable, values.by_symbol)
         params = tuple(binding.params)
         return ir.Function(name, params, (), translation.span.source, wraps=True), unread
 

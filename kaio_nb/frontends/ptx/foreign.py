@@ -75,6 +75,5 @@ class ForeignKernel:
             self._storage,
             specialisation,
             values,
-            lambda arch: translation.context.program.source.text.encode("ascii", "replace"),
         )
         return Lowered(function, values.used, values.is_current, unread)

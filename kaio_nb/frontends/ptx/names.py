@@ -8,8 +8,21 @@ _MANGLED = re.compile(r"_Z(Z?)(N?)L?")
 _LENGTH = re.compile(r"L?(\d{1,4})")
 
 
+def escaped(name: str) -> str:
+    """NVRTC takes only ASCII names, so this spells out the other letters."""
+    return "".join(c if c.isascii() else f"_U{ord(c):05X}_" for c in name)
+
+
+def unescaped(text: str) -> str:
+    return re.sub(r"_U([0-9A-F]{5})_", lambda found: chr(int(found[1], 16)), text)
+
+
 def plain_name(symbol: str) -> str:
     """`_ZN2ns4blurEPf` is `blur`, and `_ZZ4blurPfE4tile`, a variable in it, is `tile`."""
+    return unescaped(_demangled(symbol))
+
+
+def _demangled(symbol: str) -> str:
     if symbol.startswith("__local_depot"):
         return "local"
     mangled = _MANGLED.match(symbol)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from kaio_nb import ir
 from kaio_nb.errors import CompileError, LaunchError
@@ -13,9 +14,11 @@ from kaio_nb.frontends.protocol import (
     Lowered,
     Parameter,
     Specialisation,
+    Unread,
     array_param,
 )
 from kaio_nb.frontends.ptx import signature
+from kaio_nb.frontends.ptx.context import Unreadable
 from kaio_nb.frontends.ptx.definition import distinct, narrowed, require_narrow_warps
 from kaio_nb.frontends.ptx.syntax import Variable
 from kaio_nb.frontends.ptx.translation import Argument, Binding, Translation
@@ -79,8 +82,34 @@ class SignedKernel:
             {0: self._fitted(binding, value, v)} for v, value in zip(own, passed, strict=True)
         ]
         binding.arguments += [{} for _ in variables[len(own) :]]
-        function = self._translation.function(self.name, binding)
-        return Lowered(replace(function, grid_limit=self._stated.grid_limit))
+        try:
+            function, unread = self._translation.function(self.name, binding), None
+        except Unreadable as error:
+            function, unread = self._as_it_is(binding.params, error)
+        return Lowered(replace(function, grid_limit=self._stated.grid_limit), unread=unread)
+
+    def _as_it_is(self, params: list[ir.Param], error: Unreadable) -> tuple[ir.Function, Unread]:
+        """The layout is the entry's parameters, and the body is only there to number the sites."""
+        stated = {a.name: a for a in self._stated.arguments if isinstance(a, signature.Array)}
+
+        def laid_out(param: ir.ArrayParam) -> ir.ArrayParam:
+            assumed = stated[param.name].strides
+            strides = (ir.Temp(ir.I64) if n is None else ir.const(ir.I64, n) for n in assumed)
+            return replace(param, strides=tuple(strides))
+
+        params = [laid_out(p) if isinstance(p, ir.ArrayParam) else p for p in params]
+        body, source = tuple(map(self._site, self._stated.sites)), self.span.source
+        entry = self._translation.entry.name
+        unread = Unread(error.for_user(), source, entry, None, frozenset(stated), {}, True)
+        return ir.Function(self.name, tuple(params), body, source), unread
+
+    def _site(self, site: signature.Site) -> ir.Statement:
+        text = tuple(
+            p if isinstance(p, str) else ir.Field(ir.const(p.type, 0), p.spec) for p in site.text
+        )
+        if site.kind == "print":
+            return ir.Print(text, self.span)
+        return ir.Check(cast(ir.FaultKind, site.kind), ir.TRUE, text, self.span, site.hint)
 
     def _array(self, binding: Binding, stated: signature.Array, type: ArrayType) -> list[Argument]:
         b, array = binding.setup, array_param(stated.name, type, self.span)

@@ -126,6 +126,16 @@ def test_the_source_may_declare_the_usual_names_itself():
     assert result(kaio_nb.compile(source)) == 3 * np.dtype("L").itemsize + 5
 
 
+def test_source_as_people_paste_it(capsys):
+    source = (
+        "\ufeff  __constant__ int größe; // Größe's\r\n\t__global__ void füllen(int *übrig) {\r\n"
+        '\tprintf("é\\n"); übrig[0]\u00a0= größe;\r\n}'
+    )
+    kernel = kaio_nb.compile(source, constants={"größe": 4})
+    assert (repr(kernel), result(kernel)) == ("<kernel füllen(übrig)>", 4)
+    assert capsys.readouterr().out == "é\n"
+
+
 def test_local_headers_are_read_again_when_they_change(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lib").mkdir()
@@ -170,6 +180,7 @@ ERRORS = {
     "make it const": "int n = 4;\n__global__ void k(int *y) { y[0] = n; } // here",
     "never closed": "\n__global__ void k(int *y) { // here\n if (y) {\n}\nint main() {}",
     "not found: defs.h": '#include "defs.h"\n__global__ void k(int *y) { y[0] = Q; } // here',
+    "left double quotation mark": "__global__ void k() {\n printf(\u201chi\u201d); // here\n}",
     "too small": "#define N 1\n#if N < 2\n#error too small // here\n#endif\n__global__ void k() {}",
     "passed by value": "struct A { int a; }; struct B { A a; };\n__global__ void k(B b) {} // here",
     "holds at most": "__global__ void k(int *y) { // here\n volatile int a[1 << 20]; a[y[0]] = 1; y[1] = a[2]; }",

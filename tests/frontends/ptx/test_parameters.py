@@ -89,3 +89,17 @@ def test_a_constant_argument_must_be_the_one_compiled_in():
     assert y[0] == 5
     with pytest.raises(kaio_nb.LaunchError, match="compiled with n = 5"):
         kernel.launch(y, 6, grid=1, block=1, backend="sim")
+
+
+def test_an_edit_that_cannot_be_read_runs_only_unchecked_on_cuda(backend):
+    ptx = kaio_nb.compile(SAXPY).emit("ptx")
+    kernel = kaio_nb.compile(ptx.replace("fma.rn.f32", "pmevent 1; fma.rn.f32"))
+    x, y = np.arange(8, dtype="f4"), np.ones(8, "f4")
+    with pytest.raises(kaio_nb.CompileError, match="`pmevent`") as raised:
+        kernel.launch(x, y, 2, grid=1, block=8, backend=backend, checked=backend == "cuda")
+    assert type(raised.value) is kaio_nb.CompileError
+    if backend == "cuda":
+        kernel.launch(x, y, 2, grid=1, block=8, backend=backend, checked=False)
+        assert_array_equal(y, 2 * x + 1)
+        with pytest.raises(kaio_nb.KernelFault, match=r"y\[4\] is out of bounds"):
+            kernel.launch(x, y[:4], 2, grid=1, block=8, backend=backend, checked=False)

@@ -50,21 +50,24 @@ def _arrive(m: Machine, number: ir.Operand, count: ir.Operand, waits: bool) -> N
     word = _word(m, number)
     m.emit(ir.Barrier("warp", m.span))
     leader = m.cast(m.op("trailing_zeros", m.op("ballot", ir.TRUE, type=ir.U32)), ir.I32)
+    ticket = ir.Slot(ir.I32)
+    m.write(ticket, ir.const(ir.I32, 0))
     with m.when(m.op("eq", m.op("lane_id"), leader)):
         m.emit(ir.Fence("block", m.span))
         before = m.atomic("atomic_add", word, ir.const(ir.I32, WARP_SIZE))
+        m.write(ticket, before)
         arrived = m.op("add", m.op("and", before, (1 << _COUNT_BITS) - 1), WARP_SIZE)
         with m.when(m.op("eq", arrived, count)):
             m.atomic("atomic_add", word, m.op("sub", 1 << _COUNT_BITS, count))
-        if waits:
-            label = ir.Label("wait")
-            with m.nested() as body:
-                now = m.atomic("atomic_add", word, ir.const(ir.I32, 0))
-                with m.when(m.op("ne", m.op("shr", m.op("xor", now, before), _COUNT_BITS), 0)):
-                    m.emit(ir.Break(label, m.span))
-            m.emit(ir.Loop(label, tuple(body), m.span))
-            m.emit(ir.Fence("block", m.span))
-    m.emit(ir.Barrier("warp", m.span))
+    if waits:
+        before, label = m.op("shfl_idx", m.read(ticket), leader), ir.Label("wait")
+        with m.nested() as body:
+            changes = m.op("xor", m.load(word, volatile=True), before)
+            with m.when(m.op("ne", m.op("shr", changes, _COUNT_BITS), 0)):
+                m.emit(ir.Break(label, m.span))
+        m.emit(ir.Loop(label, tuple(body), m.span))
+        m.emit(ir.Fence("block", m.span))
+        m.emit(ir.Barrier("warp", m.span))
 
 
 def reset_named_barriers(m: Machine) -> None:
