@@ -14,7 +14,7 @@ from kaio_nb.errors import BackendUnavailable, CompileError, KernelError, Kernel
 from kaio_nb.settings import settings as _settings
 
 if TYPE_CHECKING:
-    from kaio_nb import backends
+    from kaio_nb import backends, ops
     from kaio_nb.runtime import DeviceArray, Kernel, compile, kernel, synchronize, to_device
 
 __version__ = "0.1.0"
@@ -29,11 +29,12 @@ __all__ = [
     "backends",
     "compile",
     "kernel",
+    "ops",
     "synchronize",
     "to_device",
 ]
 
-_MODULES = ("backends", "cuda", "lang")
+_MODULES = ("backends", "cuda", "lang", "ops")
 _NAMES = dict.fromkeys(
     ("DeviceArray", "Kernel", "compile", "kernel", "synchronize", "to_device"), "runtime"
 )

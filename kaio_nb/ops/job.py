@@ -1,0 +1,185 @@
+"""One call of an operation: where it runs, its arrays on that device, and what it returns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kaio_nb.backends.protocol import Backend
+from kaio_nb.errors import LaunchError
+from kaio_nb.ops.kernels.copy import copy_elements
+from kaio_nb.ops.library import cdiv, kernel_of
+from kaio_nb.runtime import DeviceArray, as_array, device_array, devices, dlpack, layout
+from kaio_nb.runtime.arrays import Array, is_writeable, locate
+from kaio_nb.runtime.layout import Shape
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+NUMBERS = ("bool", *INTEGERS, *FLOATS)
+
+
+class Job:
+    """Take each `input`, make the `output`, `launch` kernels, and return the `result`.
+
+    Kernels only ever see C-contiguous arrays on the job's backend. An input may be None.
+    """
+
+    def __init__(self, name: str, backend: str | None, out: Any, **inputs: Any) -> None:
+        self.name, self._out = name, out
+        self.given = {key: _array(v, key) for key, v in inputs.items() if v is not None}
+        self._target = None if out is None else as_array(out, "out")
+        if out is not None and self._target is None:
+            raise self.error(f"out must be an array, not a {type(out).__name__}")
+        homes = [
+            a._backend for a in (*self.given.values(), self._target) if isinstance(a, DeviceArray)
+        ]
+        self._stays = bool(homes)
+        at_home = homes and devices.requested(backend) == "auto"
+        self.backend: Backend = homes[0] if at_home else next(devices.candidates(backend))
+        self._inputs: list[DeviceArray] = []
+        self._direct: DeviceArray | None = None
+
+    def error(self, message: str, hint: str = "") -> LaunchError:
+        return LaunchError(f"{self.name}: {message}", hint=hint)
+
+    def input(self, name: str, dtypes: Collection[str] | None = None) -> DeviceArray:
+        """The input called `name`. It is copied only if it is elsewhere or not contiguous."""
+        if name not in self.given:
+            raise self.error(f"{name} must be an array, not None")
+        array = self.given[name]
+        if dtypes is not None and dtype_name(array.dtype) not in dtypes:
+            wanted = "float32" if "float32" in dtypes else next(iter(dtypes))
+            raise self.error(
+                f"{name} is an array of {array.dtype}, and it must be one of {', '.join(dtypes)}",
+                f"convert it first, with {name}.astype(np.{wanted})",
+            )
+        placed = self._in_place(array)
+        if placed is None:
+            placed = self.empty(array.shape, array.dtype)
+            placed[...] = array
+        self._inputs.append(placed)
+        return self.dense(placed)
+
+    def axis(self, axis: Any, ndim: int) -> int:
+        """`axis` as a number from 0, where a negative one counts from the end."""
+        if not hasattr(axis, "__index__"):
+            raise self.error(f"axis must be an integer, not {axis!r}")
+        if not -ndim <= operator.index(axis) < ndim:
+            raise self.error(f"there is no axis {axis} in an array of {ndim} dimensions")
+        return operator.index(axis) % ndim
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        return device_array.empty(self.backend, shape, dtype)
+
+    def output(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        """Where kernels put the result: `out` itself, unless it is elsewhere or an input too."""
+        target, dtype = self._target, np.dtype(dtype)
+        if target is not None:
+            if target.shape != shape or target.dtype.newbyteorder("=") != dtype:
+                raise self.error(
+                    f"the result is {dtype} of shape {shape}, "
+                    f"but out is {target.dtype} of shape {target.shape}"
+                )
+            if not is_writeable(target):
+                raise self.error("out is read-only")
+            placed = self._in_place(target)
+            if placed is not None and placed._is_dense():  # noqa: SIM102
+                if not any(_overlap(placed, other) for other in self._inputs):
+                    self._direct = placed
+                    return placed
+        return self.empty(shape, dtype)
+
+    def launch(self, function: Callable[..., None], grid: Any, block: Any, *args: Any) -> None:
+        """Run a function from `kaio_nb.ops.kernels`."""
+        kernel_of(function).launch(*args, grid=grid, block=block, backend=self.backend.name)
+
+    def result(self, output: DeviceArray) -> Any:
+        """What the operation returns, given what `output` gave."""
+        target = self._target
+        if target is None:
+            return self.deliver(output)
+        if self._direct is None:
+            if isinstance(target, DeviceArray) and target._backend is self.backend:
+                self.copy(output, target)
+            else:
+                target[...] = output.numpy()
+        return self._out
+
+    def deliver(self, array: DeviceArray) -> Any:
+        """A new array, on the device if an input was, and else as numpy would give it."""
+        if self._stays:
+            return array
+        host = dlpack.view(array._export()) if self.backend.on_host else array.numpy()
+        return host if host.shape else host[()]
+
+    def dense(self, array: DeviceArray) -> DeviceArray:
+        if array._is_dense():
+            return array
+        packed = self.empty(array.shape, array.dtype)
+        self.copy(array, packed)
+        return packed
+
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        """Copy on the device between arrays of one shape, converting to the target's type."""
+        if target.size:
+            (source_line, source_steps), (target_line, target_steps) = map(_line, (source, target))
+            lines, shape = (source_line, target_line), target.shape[::-1] or (1,)
+            arguments = *lines, target.size, shape, source_steps, target_steps
+            self.launch(copy_elements, cdiv(target.size, 256), 256, *arguments)
+
+    def _in_place(self, array: Array) -> DeviceArray | None:
+        """The same memory as an array on the backend, if the backend can reach it."""
+        if isinstance(array, DeviceArray):
+            return array if array._backend is self.backend else None
+        if not (self.backend.on_host and array.dtype.isnative and array.flags.aligned):
+            return None
+        address, writeable = locate(array)[1], is_writeable(array)
+        exported = dlpack.Exported(
+            address, array.dtype, array.shape, array.strides, writeable, array
+        )
+        return device_array.adopt(self.backend, exported)
+
+
+_NAMES: dict[np.dtype[Any], str] = {}
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """numpy works `dtype.name` out anew each time, which takes as long as a launch."""
+    return _NAMES.get(dtype) or _NAMES.setdefault(dtype, dtype.name)
+
+
+def view(array: DeviceArray, *shape: int) -> DeviceArray:
+    """A C-contiguous array's elements in another shape, every extent of which is given."""
+    return array._view(0, shape, layout.dense_strides(shape, array.dtype.itemsize))
+
+
+def is_aligned(*arrays: DeviceArray) -> bool:
+    """Whether each starts on a multiple of 16 bytes, as the widest loads and stores need."""
+    return not any((a._pointer.memory.address + a._pointer.offset) % 16 for a in arrays)
+
+
+def _array(value: Any, name: str) -> Array:
+    array = as_array(value, name)
+    return np.asarray(value) if array is None else array
+
+
+def _line(array: DeviceArray) -> tuple[DeviceArray, Shape]:
+    """All the memory that an array spans, and the steps by which `copy_elements` walks it."""
+    size = array.dtype.itemsize
+    low, high = layout.reach(array.shape, array.strides, size)
+    steps = (*(array.strides[::-1] or (0,)), -low)
+    return array._view(low, ((high - low) // size,), (size,)), tuple(n // size for n in steps)
+
+
+def _overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    (space, start), (other_space, other_start) = locate(first), locate(second)
+    low, high = layout.reach(second.shape, second.strides, second.dtype.itemsize)
+    return (
+        space == other_space
+        and start < other_start + high
+        and other_start + low < start + first.nbytes
+    )

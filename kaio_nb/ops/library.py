@@ -1,0 +1,27 @@
+"""Makes launchable kernels of the functions in `kaio_nb.ops.kernels`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from kaio_nb.frontends.python import from_function
+from kaio_nb.runtime import Call, Kernel
+
+
+class LibraryKernel(Kernel):
+    """A kernel that the user did not write, so the notebook neither checks nor shows it."""
+
+    def _run(self, call: Call) -> None:
+        call.run(wait=False)
+
+
+@functools.cache
+def kernel_of(function: Callable[..., None]) -> Kernel:
+    module = from_function(function)
+    return LibraryKernel(module, next(iter(module.kernels.values())), {})
+
+
+def cdiv(count: int, size: int) -> int:
+    """How many groups of `size` it takes to hold `count`."""
+    return -(-count // size)
