@@ -89,7 +89,7 @@ def _edit_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list
         if runnable:
             runnable.run()
         elsewhere = sum(os.times()[2:4]) - children if clock is time.process_time else 0.0
-        times.append(runnable and clock() - start + elsewhere)
+        times.append(clock() - start + elsewhere if runnable else None)
     return times
 
 

@@ -21,8 +21,10 @@ class Loaded:
         _bind_runtime()
         with LOCK:
             empty = llvm.parse_assembly(f'target triple = "{machine.triple}"')
+            # The engine compiles only the empty module, which is quickest with no optimisation.
+            linker = llvm.Target.from_triple(machine.triple).create_target_machine(opt=0, jit=True)
             self._engine = llvm.create_mcjit_compiler(
-                empty, machine.target_machine(), use_lmm=machine.is_compact or None
+                empty, linker, use_lmm=machine.is_compact or None
             )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
             self._engine.finalize_object()

@@ -100,14 +100,14 @@ class Machine:
                 passes.run(module, builder)
         return module
 
-    def target_machine(self) -> Any:
-        """A new one, for an engine to own."""
+    def _new_target_machine(self) -> Any:
         llvm = _llvm()
         features = self.features
         if "avx2" in self.has:
             # Otherwise LLVM writes a gather as a branch for each lane, and 512 bits as two halves.
             features += ",+fast-gather,-prefer-256-bit"
-        triple = self.triple + "-elf" * ("windows" in self.triple)  # the JIT links only ELF there
+        # The JIT links only ELF on Windows. On Windows itself, llvmlite adds this.
+        triple = self.triple + "-elf" * ("windows" in self.triple and os.name != "nt")
         return llvm.Target.from_triple(triple).create_target_machine(
             cpu=self.cpu,
             features=features,
@@ -129,13 +129,16 @@ def _llvm() -> Any:
 
 @cache
 def _target_machine(machine: Machine) -> Any:
-    return machine.target_machine()
+    return machine._new_target_machine()
 
 
 @cache
 def host() -> Machine:
     llvm = _llvm()
-    features = llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # as on some Arm systems, where the processor's name implies them
+        features = ""
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
