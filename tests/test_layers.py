@@ -9,8 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "source", "errors", "settings", "ir", "frontends", "lang", "passes", "codegen", "backends",
-    "checker", "runtime", "cuda", "ops", "widgets", "magics",
+    "source", "errors", "settings", "cache", "timeline", "ir", "frontends", "lang", "passes",
+    "codegen", "backends", "checker", "runtime", "cuda", "ops", "widgets", "magics",
 ]  # fmt: skip
 NOTEBOOK_LAYERS = ("widgets", "magics")
 

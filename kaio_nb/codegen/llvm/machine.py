@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import threading
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
+from kaio_nb.cache import remember
 from kaio_nb.errors import BackendUnavailable
 
 # llvmlite takes its own lock for each call, but a target machine serves one module at a time.
@@ -77,6 +78,10 @@ class Machine:
         return other.triple == self.triple and other.has <= self.has | {"neon"}
 
     def object_code(self, text: str) -> bytes:
+        parts = self, _llvm().llvm_version_info, text
+        return remember("cpu", parts, partial(self._compile, text))
+
+    def _compile(self, text: str) -> bytes:
         with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
             return bytes(_target_machine(self).emit_object(module))
 
