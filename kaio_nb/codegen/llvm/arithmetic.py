@@ -67,9 +67,10 @@ class Arithmetic:
             test = ramps.compare(lanes, name, first, args[1], vector)
         elif type is ir.BOOL and name in ("not", "and", "or"):
             test = ramps.combine(lanes, name, args, vector)
-        return test or Vector(
-            type, vector(), ramps.likely_step(name, args) if type.is_int else None
-        )
+        if type not in RAMP_TYPES:
+            return test or Vector(type, vector())
+        step = ramps.likely_step(name, args)
+        return Vector(type, vector(), step, ramps.unclamped(lanes, name, type, args))
 
     def cast(self, value: Value, type: ir.Scalar) -> Value:
         return self.apply("cast", type, (value,))

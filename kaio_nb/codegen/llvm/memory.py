@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from kaio_nb import ir
+from kaio_nb.codegen.llvm import ramps
 from kaio_nb.codegen.llvm.addresses import Address, Addresses
 from kaio_nb.codegen.llvm.atomics import Atomics
 from kaio_nb.codegen.llvm.lanes import Lanes
@@ -44,7 +45,21 @@ class Memory:
             data = [self.op.cast(value, ir.U8) for value in data]
 
         def unchecked() -> Value | None:
-            return self._together(s, self.addresses.of(s.access, place), data)
+            clamped = [v.unclamped for v in place if isinstance(v, Vector) and v.unclamped]
+            if not clamped or not isinstance(s, ir.Load) or s.volatile:
+                return self._together(s, self.addresses.of(s.access, place), data)
+            inside = [v.unclamped[1] if isinstance(v, Vector) and v.unclamped else v for v in place]
+            type, lanes = _stored(s), self.lanes
+
+            def away_from_edges() -> Value | None:
+                result = self._together(s, self.addresses.of(s.access, inside), data)
+                return result and Vector(type, lanes.vector(result))
+
+            return lanes.either(
+                ramps.all_of(lanes, [condition for condition, _ in clamped]),
+                away_from_edges,
+                lambda: self._gather(type, self.addresses.of(s.access, place)),
+            )
 
         if s.access.checked:
             with self.code.checking():

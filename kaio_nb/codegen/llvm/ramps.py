@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from kaio_nb import ir
 from kaio_nb.codegen.llvm.lanes import Lanes
@@ -14,6 +15,7 @@ from kaio_nb.codegen.llvm.values import (
     Same,
     Test,
     Value,
+    Vector,
     guess,
     is_uniform,
     known,
@@ -167,6 +169,36 @@ def combine(
 
     dual = "or" if name == "and" else "and"
     return Test(vector, logic(name, a.all, b.all), logic(dual, a.none, b.none), depth)
+
+
+def unclamped(
+    lanes: Lanes, name: str, type: ir.Scalar, args: Sequence[Value]
+) -> tuple[str, Ramp] | None:
+    """The ramp that a result is away from the edges, where it comes from a clamped one."""
+    conditions, lines = [], []
+    for arg in args:
+        if isinstance(arg, Vector) and arg.unclamped:
+            conditions.append(arg.unclamped[0])
+            arg = arg.unclamped[1]
+        if not isinstance(arg, Ramp):
+            return None
+        lines.append(arg)
+    result: Value | None = None
+    if name in ("min", "max"):
+        bound, result = sorted(lines, key=lambda line: abs(line.step))
+        test = result.step and compare(
+            lanes, "le" if name == "min" else "ge", result, bound, lambda: ""
+        )
+        if not test:
+            return None
+        conditions.append(test.all)
+    elif conditions:
+        result = compute(lanes, name, type, lines)
+    return (all_of(lanes, conditions), result) if isinstance(result, Ramp) else None
+
+
+def all_of(lanes: Lanes, conditions: Sequence[str]) -> str:
+    return reduce(lambda a, b: lanes.code.pure(f"and i1 {a}, {b}"), conditions)
 
 
 def likely_step(name: str, args: Sequence[Value]) -> int | None:

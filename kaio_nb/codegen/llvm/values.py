@@ -43,6 +43,7 @@ class Vector:
     type: ir.Scalar
     ref: str
     guess: int | None = None
+    unclamped: tuple[str, Ramp] | None = None  # while the scalar holds, it equals the ramp
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Lanes along another axis, and a worker's own copy of a histogram, change no result."""
+"""Lanes along another axis, private histograms and unclamped indices change no result."""
 
 import numpy as np
 import pytest
@@ -38,3 +38,21 @@ def test_histograms_of_any_size_and_layout(bins, step, dtype):
     expected[::step] += 3 * np.bincount(x, minlength=bins).astype(dtype)
     kernel.launch(x, whole[::step], grid=len(x) // 256, block=256, backend="cpu")
     np.testing.assert_array_equal(whole, expected)
+
+
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_clamped_indices_inside_and_across_the_edges(size):
+    kernel = kaio_nb.compile("""
+def clamp(a, out):
+    i, last = global_idx.x, len(a) - 1
+    out[0, i] = a[min(max(i - 20, 0), last)]
+    out[1, i] = a[max(0, min(last, 120 - i))]
+    out[2, i] = a[last - min(2 * i, last)]
+    if i % 3:
+        out[3, i] = a[min(i, last)]
+""")
+    a, i, out = np.arange(size) + 1, np.arange(192), np.zeros((4, 192), np.int64)
+    kernel.launch(a, out, grid=3, block=64, backend="cpu")
+    expected = a.take([i - 20, 120 - i, size - 1 - 2 * i, i], mode="clip")
+    expected[3, ::3] = 0
+    np.testing.assert_array_equal(out, expected)
