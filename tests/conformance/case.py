@@ -56,7 +56,7 @@ class Case:
                ieee        division, sqrt, fma, subnormals, infinities and NaNs are exact
                aliasing    arguments overlap
                speed       too much work for a simulator
-    flushes    Set for a device that has no f32 subnormals: a result that small may be 0.
+    flushes    Set for a device with no f32 subnormals: tiny inputs and results are not compared.
     """
 
     name: str
@@ -105,7 +105,7 @@ class Case:
             and device.target.name == "shader"
             and not device.adapter.subnormals
         ):
-            case = replace(self, arguments=lambda: _not_tiny(self.arguments()), flushes=True)
+            case = replace(self, flushes=True)
         try:
             case.verify(lambda arguments: self.launch(kernel, arguments, backend))
         except kaio_nb.LaunchError as error:
@@ -139,7 +139,9 @@ class Case:
                 f"{name}: {problem}"
                 for name, wanted in expected.items()
                 if isinstance(arguments[name], np.ndarray)
-                for problem in differences(arguments[name], wanted, self.flushes)
+                for problem in differences(
+                    arguments[name], wanted, self.flushes and self.arguments()
+                )
             ]
         if problems:
             pytest.fail("\n".join([f"{self.name} gave wrong results", *problems]), pytrace=False)
@@ -188,17 +190,18 @@ def _lacks(device):
     return lacks if device.is_gpu else {**lacks, "speed": "the speed, on a software adapter"}
 
 
-def _not_tiny(arguments):
-    """With 0 for each f32 or bf16 so small that a product of three could be subnormal."""
-    for value in arguments.values():
-        if isinstance(value, np.ndarray) and value.dtype.name in ("float32", "bfloat16"):
-            with np.errstate(invalid="ignore"):
-                value[abs(value.astype(np.float64)) < 2.0**-40] *= 0
-    return arguments
+def _tiny(arguments, length):
+    """In a table of that many columns, those with an f32 so small that three make a subnormal."""
+    sizes = [
+        abs(value.astype(np.float64))
+        for value in arguments.values()
+        if getattr(value, "shape", None) == length and value.dtype.name in ("float32", "bfloat16")
+    ]
+    return np.any([(size > 0) & (size < 2.0**-40) for size in sizes], axis=0)
 
 
-def differences(got, wanted, flushes=False):
-    """A line for the first wrong element in each row, for a few rows."""
+def differences(got, wanted, flushed=None):
+    """A line for the first wrong element in each row. `flushed` has the inputs, if it `flushes`."""
     near = wanted if isinstance(wanted, Near) else Near(wanted)
     values = np.broadcast_to(np.asarray(near.values).astype(got.dtype), got.shape)
     if got.dtype.kind in "biu":
@@ -211,7 +214,10 @@ def differences(got, wanted, flushes=False):
         right = (
             same | (a != b) & (abs(a - b) <= allowed) | (a == b) & (np.asarray(near.absolute) > 0)
         )
-        right |= flushes & (got.dtype != np.float64) & (a == 0) & (abs(b) < 2.0**-126)
+        if flushed and got.dtype != np.float64:
+            right |= (a == 0) & (abs(b) < 2.0**-126)
+    if flushed:
+        right |= _tiny(flushed, got.shape[-1:])
     wrong = (tuple(map(int, index)) for index in np.argwhere(~right))
     rows = (list(row) for _, row in itertools.groupby(wrong, key=lambda index: index[:-1]))
     return [

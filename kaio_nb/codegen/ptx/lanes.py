@@ -5,9 +5,9 @@ Here a warp instead takes a ballot wherever it may part, and the mask from befor
 the IR says that its lanes meet. Lanes that take an exit first stop for the ballot that tells the
 others. Where uniformity shows that the warp stays whole, the mask is a constant.
 
-One case differs. Lanes that wait for each other would hang if some of them were held at a block
-barrier that the rest had skipped. So lanes that part around such a barrier stay apart, and those
-that return ahead of one do so at once: a ballot does not wait for a lane that has ended.
+Lanes that wait for each other would hang if some of them were held at a block barrier that the
+rest had skipped. So those that return ahead of a barrier do so at once, since a ballot does not
+wait for a lane that has ended. A kernel in which a warp `parts` around one goes to `lockstep`.
 """
 
 from __future__ import annotations
@@ -22,6 +22,9 @@ from kaio_nb.passes.uniformity import Level, Uniformity
 WARP = 32
 FULL = ir.const(ir.U32, 2**WARP - 1)
 
+# The `via` of a barrier that is not one of the kernel's own, and so starts no phase.
+VOTE = "vote"
+
 Exit = ir.Break | ir.Continue | ir.Return
 Way = tuple[type, ir.Label | None]  # a kind of exit, and its target
 
@@ -34,8 +37,13 @@ def add_masks(function: ir.Function, uniformity: Uniformity) -> ir.Body:
     masks = _Masks(uniformity)
     last = max(i for i, s in enumerate(function.body) if masks.facts(s).warp_ops)
     masks.out.span = function.body[0].span
-    masks.body(function.body[: last + 1], masks.launched(function), apart=False)
+    masks.body(function.body[: last + 1], masks.launched(function))
     return (*masks.out.body(), *function.body[last + 1 :])
+
+
+def parts(function: ir.Function, uniformity: Uniformity) -> bool:
+    """Whether some lanes of a warp may wait at a block barrier that others skip and live on."""
+    return _Masks(uniformity).body_facts(function.body).parts
 
 
 def is_warp_op(s: ir.Statement) -> bool:
@@ -76,7 +84,6 @@ class _Masks:
         self.uniformity = uniformity
         self.out = ir.Builder()
         self.known: dict[ir.Statement, _Facts] = {}
-        self.group = ir.Slot(ir.U32, "lanes")  # the mask of lanes that stay apart
 
     def varies(self, *values: ir.Operand) -> bool:
         return any(self.uniformity.value(value) < Level.WARP for value in values)
@@ -142,24 +149,18 @@ class _Masks:
         self.out.emit(ir.Together(dest, "ballot", (condition,), self.out.span, mask))
         return dest
 
-    def nested(self, body: ir.Body, mask: ir.Operand, apart: bool) -> ir.Body:
+    def nested(self, body: ir.Body, mask: ir.Operand) -> ir.Body:
         with self.out.nested() as statements:
-            self.body(body, mask, apart)
+            self.body(body, mask)
         return tuple(statements)
 
-    def body(self, body: ir.Body, mask: ir.Operand, apart: bool) -> None:
-        """Lanes that stay `apart` leave by any way with their mask in `group`."""
+    def body(self, body: ir.Body, mask: ir.Operand) -> None:
         facts = [self.facts(s) for s in body]
         last = max((i for i, f in enumerate(facts) if f.warp_ops), default=-1)
-        if apart:
-            self.out.write(self.group, mask)
         for i, (s, f) in enumerate(zip(body, facts, strict=True)):
             self.out.span = s.span
-            if f.parts:
-                self.parting(s, mask)
-                mask = self.out.read(self.group)
-            elif f.splits and (apart or i < last):
-                mask = self.splitting(s, mask, apart)
+            if f.splits and i < last:
+                mask = self.splitting(s, mask)
             else:
                 self.statement(s, mask)
 
@@ -171,23 +172,23 @@ class _Masks:
         elif isinstance(s, (ir.Together, ir.Barrier)):
             self.out.emit(replace(s, members=mask))
         elif isinstance(s, ir.If):
-            self.branch(s, mask, apart=False)
+            self.branch(s, mask)
         elif isinstance(s, (ir.Loop, ir.For)) and self.thins(s):
             self.thinning_loop(s, mask)
         else:
-            self.out.emit(ir.map_bodies(s, lambda body: self.nested(body, mask, False)))
+            self.out.emit(ir.map_bodies(s, lambda body: self.nested(body, mask)))
 
-    def branch(self, s: ir.If, mask: ir.Operand, apart: bool) -> None:
+    def branch(self, s: ir.If, mask: ir.Operand) -> None:
         taken = rest = mask
         if self.varies(s.condition):
             taken = self.ballot(s.condition, mask)
             rest = self.named("xor", mask, taken)
-        then, otherwise = self.nested(s.then, taken, apart), self.nested(s.otherwise, rest, apart)
+        then, otherwise = self.nested(s.then, taken), self.nested(s.otherwise, rest)
         self.out.emit(ir.If(s.condition, then, otherwise, s.span))
 
-    def splitting(self, s: ir.Statement, mask: ir.Operand, apart: bool) -> ir.Operand:
+    def splitting(self, s: ir.Statement, mask: ir.Operand) -> ir.Operand:
         """Emit a statement that only some lanes may get past, and give their mask."""
-        if isinstance(s, ir.If) and not apart:
+        if isinstance(s, ir.If):
             for leaves, stays in ((s.then, s.otherwise), (s.otherwise, s.then)):
                 if leaves and isinstance(leaves[-1], Exit) and not self.body_facts(stays).splits:
                     voted = self.ballot(s.condition, mask)
@@ -197,17 +198,13 @@ class _Masks:
         with self.out.nested() as statements:
             self.statement(s, mask)
         self.out.span = s.span
-        past = self.regroup(statements, self.facts(s).exits, mask, self.group if apart else None)
-        if apart:
-            self.out.write(self.group, past)
-        return past
+        return self.regroup(statements, self.facts(s).exits, mask)
 
     def regroup(
         self,
         statements: Sequence[ir.Statement],
         ways: Iterable[Way],
         mask: ir.Operand,
-        group: ir.Slot | None = None,
         stays: ir.Operand | None = None,
     ) -> ir.Temp:
         """Emit statements whose exits wait for a ballot, and give the mask of those that stay."""
@@ -234,11 +231,8 @@ class _Masks:
         here = out.op("eq", chosen, 0)
         past = self.ballot(out.op("and", here, stays) if stays else here, mask)
         tests = {way: out.op("eq", chosen, number) for way, number in numbers.items()}
-        voted = {way: self.ballot(test, mask) for way, test in tests.items() if group}
         for (kind, label), test in tests.items():
             with out.when(test):
-                if group:
-                    out.write(group, voted[kind, label])
                 out.emit(kind(label, span) if label else kind(span))
         return past
 
@@ -254,7 +248,7 @@ class _Masks:
         out.write(turning, self.ballot(self.runs(s, first=True), mask) if uneven else mask)
         with out.nested() as body:
             mask = out.read(turning)
-            turn = self.one_turn(s, mask, apart=False)
+            turn = self.one_turn(s, mask)
             ways = [way for way in self.body_facts(s.body).exits if way != (ir.Continue, s.label)]
             if ways:
                 stays = self.runs(s, first=False) if uneven else None
@@ -264,7 +258,7 @@ class _Masks:
                 out.write(turning, self.ballot(self.runs(s, first=False), mask))
         out.emit(replace(s, body=tuple(body)))
 
-    def one_turn(self, s: ir.Loop | ir.For, mask: ir.Operand, apart: bool) -> ir.Block:
+    def one_turn(self, s: ir.Loop | ir.For, mask: ir.Operand) -> ir.Block:
         """The loop's body as a block, so that more can follow a `Continue`."""
         end = ir.Label("turn")
 
@@ -276,7 +270,7 @@ class _Masks:
                 for t in body
             )
 
-        block = ir.Block(end, redirected(self.nested(s.body, mask, apart)), s.span)
+        block = ir.Block(end, redirected(self.nested(s.body, mask)), s.span)
         self.out.span = s.span
         return block
 
@@ -285,26 +279,6 @@ class _Masks:
         assert isinstance(s, ir.For)
         index = s.start if first else self.out.op("add", s.index, s.step)
         return self.out.op("lt" if s.direction > 0 else "gt", index, s.stop)
-
-    def parting(self, s: ir.Statement, mask: ir.Operand) -> None:
-        out = self.out
-        if isinstance(s, ir.If):
-            self.branch(s, mask, apart=True)
-        elif isinstance(s, ir.Block):
-            out.emit(replace(s, body=self.nested(s.body, mask, apart=True)))
-        elif isinstance(s, (ir.Loop, ir.For)):
-            uneven = self.varies(*ir.operands(s))
-            out.write(self.group, self.agreeing(self.runs(s, first=True), mask) if uneven else mask)
-            with out.nested() as body:
-                out.emit(self.one_turn(s, out.read(self.group), apart=True))
-                if uneven:
-                    again = self.runs(s, first=False)
-                    out.write(self.group, self.agreeing(again, out.read(self.group)))
-            out.emit(replace(s, body=tuple(body)))
-
-    def agreeing(self, condition: ir.Operand, mask: ir.Operand) -> ir.Temp:
-        voted = self.ballot(condition, mask)
-        return self.named("select", condition, voted, self.named("xor", mask, voted))
 
     def shuffle(self, s: ir.Together, mask: ir.Operand) -> None:
         """PTX reads only five bits of the lane or distance, and gives garbage from absent lanes."""

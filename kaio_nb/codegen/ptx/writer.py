@@ -52,6 +52,12 @@ class _Writer:
         together = [s for s in ir.walk(body) if isinstance(s, (ir.Barrier, ir.Together))]
         if together:
             levels = uniformity.analyse(function)
+            if any(map(lanes.is_warp_op, together)) and lanes.parts(function, levels):
+                from kaio_nb.codegen.ptx.lockstep import keep_warps_whole
+
+                function = keep_warps_whole(function)
+                body, levels = function.body, uniformity.analyse(function)
+                together = [s for s in ir.walk(body) if isinstance(s, (ir.Barrier, ir.Together))]
             self.aligned = all(
                 lanes.is_warp_op(s) or levels.complete(s) >= uniformity.Level.BLOCK
                 for s in together
@@ -201,7 +207,8 @@ class _Writer:
                 out.emit("bar.warp.sync", self.mask(s))
             case ir.Barrier():  # the aligned form needs whole warps at one and the same barrier
                 out.emit("bar.sync" if self.aligned else "barrier.sync", "0")
-                self.checks.count_barrier()
+                if s.span.via != lanes.VOTE:
+                    self.checks.count_barrier()
             case ir.Fence():
                 out.emit("membar.cta" if s.scope == "block" else "membar.gl")
             case ir.Print():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kaio_nb import ir
-from kaio_nb.codegen.shader.control import Control
+from kaio_nb.codegen.shader.control import Control, guards_as_returns
 from kaio_nb.codegen.shader.form import Adapter, Binding, Shader
 from kaio_nb.codegen.shader.plain import Plain
 from kaio_nb.codegen.shader.warps import Warps
@@ -27,6 +27,7 @@ APPROXIMATE = {
 }
 TARGET = Target("shader", frozenset((name, ir.F32) for name in APPROXIMATE), unroll_budget=256)
 
+_LLVMPIPE_LANES = 16
 # A listing is not for one launch, but a shader states its sizes.
 _LISTED_SHARED_BYTES = 16384
 
@@ -48,11 +49,19 @@ def lower(
     b.span = NOWHERE
     warps = Warps(b, block, adapter.subgroups)
     control = Control(
-        b, replace(function, params=(), body=body, block=block), warps, may_return=not tests_loops
+        b,
+        replace(function, params=(), body=guards_as_returns(body), block=block),
+        warps,
+        may_return=not tests_loops,
     )
     if reports.turns:
         reports.skip_if_stopped(together=not plain.alone)
-    control.run()
+    if tests_loops and block[0] % _LLVMPIPE_LANES:
+        # The spare lanes of a short row load zeros and run on, which may use up the loops' turns.
+        with b.when(b.op("ne", reports.grid_size("x"), 0)):
+            control.run()
+    else:
+        control.run()
     if tests_loops or (adapter.llvmpipe and control.phased):
         b.span = NOWHERE
         reports.test_loops()

@@ -26,6 +26,19 @@ _ENDED, _WAITING = -1, -2
 _FIRST_BARRIER = 1 << 20
 
 
+def guards_as_returns(body: ir.Body) -> ir.Body:
+    """Threads that skip a last `if` only end. Said so, they part no others from its barriers."""
+    guard = body[-1] if body else None
+    if not isinstance(guard, ir.If) or guard.otherwise:
+        return body
+    if not any(isinstance(s, ir.Barrier) for s in ir.walk(guard.then)):
+        return body
+    b = ir.Builder(guard.span)
+    with b.when(b.op("not", guard.condition)):
+        b.emit(ir.Return(guard.span))
+    return (*body[:-1], *b.body(), *guards_as_returns(guard.then))
+
+
 class Control:
     def __init__(
         self, b: ir.Builder, function: ir.Function, warps: Warps, may_return: bool
@@ -53,8 +66,10 @@ class Control:
 
     def run(self) -> None:
         b, body = self.b, self.function.body
+        b.write(self.skip, i32(0))
+        self.warps.start()
         if not self.lockstep:
-            self._guarded(body) if not self.may_return else self._free(body)
+            (self._free if self.may_return else self._guarded)(body)
         elif not self.phased:
             self._lockstep(body)
         else:
@@ -62,6 +77,7 @@ class Control:
                 self._lockstep(body)
                 waiting = self._skips(_WAITING)
                 self._leave_unless_any(waiting, label)
+                self.warps.end_phase()
                 b.write(self.skip, b.op("select", waiting, b.read(self.resume), _ENDED))
 
     def _value(self, operand: ir.Operand) -> ir.Operand:
@@ -150,7 +166,7 @@ class Control:
 
     def _is_fixed(self, s: ir.Statement) -> bool:
         """Whether its operands are the same in every thread, skipping or not."""
-        if isinstance(s, ir.Op) and s.name.startswith("thread_idx"):
+        if isinstance(s, ir.Op) and s.name.startswith(("thread_idx", "lane_id")):
             return False
         return not any(operand in self._varying for operand in ir.operands(s))
 
@@ -205,7 +221,10 @@ class Control:
             case ir.Barrier():
                 self.warps.barrier()
             case ir.Together():
-                result, slot = self.warps.operation(s.name, s.args, self._skips(0)), ir.Slot(ir.U32)
+                result, slot = (
+                    self.warps.operation(s.name, s.args, self._skips(0)),
+                    ir.Slot(s.dest.type),
+                )
                 with b.when(self._skips(0)):
                     b.write(slot, result)
                 self._values[s.dest] = b.read(slot)

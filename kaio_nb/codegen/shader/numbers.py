@@ -90,10 +90,9 @@ class Numbers:
             return b.op("sub", 0, args[0]) if name == "quot" else ir.const(source, 0)
         if name == "rem" and source.is_signed:  # Vulkan leaves it undefined for negative operands
             return b.op("sub", args[0], b.op("mul", b.op("quot", *args), args[1]))
-        if (
-            name in ("min", "max") and source.size == 8
-        ):  # NVIDIA's driver gets the unsigned ones wrong
-            return b.op("select", b.op("lt" if name == "min" else "gt", *args), *args)
+        if name in ("min", "max") and source is ir.U64:
+            # NVIDIA's driver merges these with a sum into a saturating one, which it gets wrong.
+            return self.opaque(b.op(name, *args))
         if name == "neg" or (name == "abs" and not source.is_signed):
             return b.op("sub", 0, args[0]) if name == "neg" else args[0]
         return b.op(name, *args)

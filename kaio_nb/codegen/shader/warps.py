@@ -21,8 +21,14 @@ class Warps:
         self.values = ir.Buffer("lane_values", "shared", ir.U32, (self.threads,))
         self.present = ir.Buffer("lane_present", "shared", ir.U32, (self.threads,))
         self.votes = ir.Buffer("warp_votes", "shared", ir.U32, (-(-self.threads // WARP),))
-        self._flag = element(ir.Buffer("block_vote", "shared", ir.U32, (1,)), i32(0))
+        self._flag = element(ir.Buffer("block_vote", "shared", ir.U32, (1,), internal=True), i32(0))
         self._ballots = ir.Slot(ir.U32, "block_votes")
+
+    def start(self) -> None:
+        self.b.write(self._ballots, u32(0))
+
+    def end_phase(self) -> None:
+        """The kernel's own barrier opens. Shaders count that with a statement of their own."""
 
     def barrier(self) -> None:
         self.b.emit(ir.Barrier("block", self.b.span))

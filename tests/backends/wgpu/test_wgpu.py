@@ -103,3 +103,11 @@ def test_the_listing_for_any_launch_compiles(backend):
     module = device.create_shader_module(code=text)
     assert device.create_compute_pipeline(layout="auto", compute={"module": module})
     assert "// o[global_idx.x] = a[global_idx.x]" in text
+
+
+@pytest.mark.parametrize("block", [1, 13, (3, 5)])
+def test_the_spare_lanes_of_a_short_block_take_no_turns(backend, block):
+    o = np.zeros(1, np.int32)
+    kernel = kaio_nb.compile("def k(flag, o):\n    while flag[0] == 0:\n        o[0] += 1")
+    kernel.launch(np.ones(1, np.int32), o, block=block, backend=backend)
+    assert o[0] == 0

@@ -12,6 +12,7 @@ from kaio_nb import backends, ir
 from kaio_nb.backends.protocol import Launch, Pointer
 from kaio_nb.codegen import ptx
 from kaio_nb.codegen.ptx import lanes
+from kaio_nb.codegen.ptx.lockstep import keep_warps_whole
 from kaio_nb.passes import uniformity
 from kaio_nb.source import Source
 
@@ -146,9 +147,12 @@ def test_masks_are_exact_and_change_no_result(seeds):
 @pytest.mark.parametrize("seeds", [range(n, n + 50) for n in range(0, 200, 50)], ids=str)
 def test_no_mask_waits_for_a_lane_that_is_held_at_a_barrier(seeds):
     for seed in seeds:
-        function = RandomKernel(seed, barriers=True).function
-        masked = lanes.add_masks(function, uniformity.analyse(function))
-        run(replace(function, body=asserting_arrival(masked)), "sim")
+        original = RandomKernel(seed, barriers=True).function
+        function = keep_warps_whole(original)
+        levels = uniformity.analyse(function)
+        assert not lanes.parts(function, levels)
+        masked = replace(function, body=asserting_arrival(lanes.add_masks(function, levels)))
+        assert run(masked, "sim") == run(original, "sim"), seed
 
 
 def test_ptxas_accepts_the_masks(assemble):
@@ -166,13 +170,13 @@ def test_the_gpu_agrees_with_the_simulator(backend, seeds):
         assert run(function, backend) == run(function, "sim"), seed
 
 
-@pytest.mark.xfail(reason="an H100 ends seed 82 with an illegal instruction; the cause is unknown")
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-def test_warps_that_part_around_barriers_end_on_the_gpu(backend):
+def test_warps_that_part_around_barriers_agree_with_the_simulator(backend):
     """In a process of its own, since a failure ruins CUDA."""
     subprocess.run([sys.executable, __file__], check=True, timeout=60)
 
 
 if __name__ == "__main__":
     for seed in map(int, sys.argv[1:] or range(200)):
-        run(RandomKernel(seed, barriers=True).function, "cuda")
+        function = RandomKernel(seed, barriers=True).function
+        assert run(function, "cuda") == run(function, "sim"), seed

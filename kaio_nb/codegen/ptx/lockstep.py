@@ -1,0 +1,47 @@
+"""Keeps a warp whole where it would part around a block barrier and also use warp operations.
+
+The parts cannot wait for each other, and where they went on apart, each with its own mask, an H100
+ended some kernels with an illegal instruction. So such a kernel runs in lockstep, as shaders do.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kaio_nb import ir
+from kaio_nb.codegen.ptx import lanes
+from kaio_nb.codegen.shader.control import Control, guards_as_returns
+from kaio_nb.codegen.shader.warps import Warps
+from kaio_nb.passes import uniformity
+
+
+def keep_warps_whole(function: ir.Function) -> ir.Function:
+    function = replace(function, body=guards_as_returns(function.body))
+    if not lanes.parts(function, uniformity.analyse(function)):
+        return function
+    b = ir.Builder()
+    control = Control(b, function, _Hardware(b, function.block), may_return=False)
+    control.lockstep = control.phased = True
+    control.run()
+    return replace(function, body=b.body())
+
+
+class _Hardware(Warps):
+    def __init__(self, b: ir.Builder, block: tuple[int, int, int] | None) -> None:
+        super().__init__(b, block or (32, 1, 1), native=True)
+
+    def barrier(self) -> None:
+        self.b.emit(ir.Barrier("block", replace(self.b.span, via=lanes.VOTE)))
+
+    def end_phase(self) -> None:
+        self.b.emit(ir.Barrier("block", self.b.span))
+
+    def operation(
+        self, name: str, args: tuple[ir.Operand, ...], active: ir.Operand | None
+    ) -> ir.Operand:
+        assert active is not None
+        b = self.b
+        if name == "ballot":
+            return b.op(name, b.op("and", active, args[0]), type=ir.U32)
+        present = b.op(name, b.cast(active, ir.I32), args[1])
+        return b.op("select", b.op("ne", present, 0), b.op(name, *args), args[0])
