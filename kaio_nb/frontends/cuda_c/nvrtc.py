@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from kaio_nb.cache import remember
 from kaio_nb.errors import BackendUnavailable
 from kaio_nb.frontends.ptx.names import escaped, unescaped
 
@@ -51,6 +54,21 @@ def compile_program(
     main: str, headers: Mapping[str, str], expressions: Sequence[str], arch: str
 ) -> Output:
     """`expressions` name the kernels whose symbols are wanted."""
+
+    def make() -> bytes:
+        output = _compile(main, headers, expressions, arch)
+        return json.dumps(output.symbols).encode() + b"\n" + output.code
+
+    # Installing other headers replaces the files in a folder, which changes its time.
+    folders = [(option, os.stat(option[2:]).st_mtime_ns) for option in _include_options()]
+    inputs = (main, headers, expressions, arch, _library().nvrtcVersion()[1:], folders)
+    symbols, _, code = remember("nvrtc", inputs, make).partition(b"\n")
+    return Output(code, json.loads(symbols))
+
+
+def _compile(
+    main: str, headers: Mapping[str, str], expressions: Sequence[str], arch: str
+) -> Output:
     nvrtc = _library()
     texts, names = ([_encoded(text) for text in part] for part in (headers.values(), headers))
     _, program = nvrtc.nvrtcCreateProgram(_encoded(main), MAIN.encode(), len(names), texts, names)

@@ -204,6 +204,10 @@ def _read_site(row: Any) -> Site:
         for p in _typed(row["text"], list)
     )
     fields = sum(isinstance(part, Field) for part in text)
+    for part in text:
+        if isinstance(part, Field) and part.spec != ir.Field.RUST:
+            zero = ir.const(part.type, 0).value  # formatting it raises where the spec is damaged
+            _ = part.spec % zero if part.spec.startswith("%") else format(zero, part.spec)
     if row["kind"] not in ("print", *get_args(ir.FaultKind)) or fields > ir.MAX_FIELDS:
         raise ValueError(row)
     return Site(row["kind"], _typed(row["line"], int), text, _typed(row.get("hint", ""), str))

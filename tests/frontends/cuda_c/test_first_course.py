@@ -32,6 +32,8 @@ def compiled(route):
 @pytest.fixture(params=["nvrtc", "-O3", "-G"])
 def run(request, backend):
     """Launch a kernel. On the simulator, the checker must also find nothing in it."""
+    if request.param != "nvrtc" and backend not in ("sim", "cuda"):
+        pytest.skip("nvcc's PTX tests the reader, for which one backend is enough")
     kernels = compiled(request.param)
 
     def launch(name, grid, block, *args, **options):

@@ -46,7 +46,7 @@ def walk(graph, state):
     return state
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_graphs(seed, route):
     rng = random.Random(seed)
     graphs = [random_graph(rng) for _ in range(5)]

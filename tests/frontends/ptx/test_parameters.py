@@ -82,6 +82,12 @@ def test_an_edit_cannot_escape_the_checks(backend):
     assert "4000" in raised.value.span.text
 
 
+def test_a_damaged_format_in_the_signature_is_an_error():
+    ptx = kaio_nb.compile("def k(a: f32):\n print(f'{a:.3f}')").emit("ptx")
+    with pytest.raises(kaio_nb.CompileError, match="signature is damaged"):
+        kaio_nb.compile(ptx.replace('".3f"', '".3q"'))
+
+
 def test_a_constant_argument_must_be_the_one_compiled_in():
     y = np.zeros(1, "i4")
     kernel = kaio_nb.compile(kaio_nb.compile("def k(y, n: const):\n y[0] = n").emit("ptx", y, 5))
