@@ -43,6 +43,7 @@ class Ours:
 
 
 def main(side: int, names: Sequence[str], one_core: bool) -> None:
+    os.environ["KAIO_CACHE_MB"] = "0"  # or the second table would time the first one's cached code
     if one_core:
         os.environ["KAIO_CPU_THREADS"] = "1"
     clock = time.process_time if one_core else time.perf_counter
