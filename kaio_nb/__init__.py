@@ -15,29 +15,43 @@ from kaio_nb.settings import settings as _settings
 
 if TYPE_CHECKING:
     from kaio_nb import backends, ops
+    from kaio_nb.exercises import Exercise
     from kaio_nb.runtime import DeviceArray, Kernel, compile, kernel, synchronize, to_device
+    from kaio_nb.runtime.measuring.comparison import compare
+    from kaio_nb.runtime.measuring.tracing import trace
+    from kaio_nb.runtime.measuring.tuned import autotune
 
 __version__ = "0.1.0"
 __all__ = [
     "BackendUnavailable",
     "CompileError",
     "DeviceArray",
+    "Exercise",
     "Kernel",
     "KernelError",
     "KernelFault",
     "LaunchError",
+    "autotune",
     "backends",
+    "compare",
     "compile",
     "kernel",
     "ops",
     "synchronize",
     "to_device",
+    "trace",
 ]
 
 _MODULES = ("backends", "cuda", "lang", "ops")
 _NAMES = dict.fromkeys(
     ("DeviceArray", "Kernel", "compile", "kernel", "synchronize", "to_device"), "runtime"
 )
+_NAMES |= {
+    "Exercise": "exercises",
+    "autotune": "runtime.measuring.tuned",
+    "compare": "runtime.measuring.comparison",
+    "trace": "runtime.measuring.tracing",
+}
 # numba's types, so that `from numba import cuda, float32` moves over by changing one word.
 _NAMES |= dict.fromkeys(
     (

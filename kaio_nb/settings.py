@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,17 @@ class Settings:
 
     `intercept` is given each direct launch's `Call` to run in its own way. Where there is none,
     `first_launch` sees each kernel's first direct launch before it runs.
+
+    `draw` gives a notebook a measurement's MIME bundle. `progress` takes a title and a number of
+    steps, and gives a function to call at the start of each.
     """
 
     backend: str | None = None
     intercept: Callable[[Any], None] | None = None
     first_launch: Callable[[Any], None] | None = None
+    show_verdict: Callable[[Any], None] | None = None  # draws the outcome of `Exercise.check`
+    draw: Callable[[Any], Any] | None = None
+    progress: Callable[[str, int], AbstractContextManager[Callable[[str], object]]] | None = None
 
 
 settings = Settings()

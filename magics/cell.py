@@ -65,7 +65,9 @@ class Cell:
             if self._module.host.strip():
                 with self._intercepting():
                     value = run_host(self._shell, self._module.host, self._module.source.text)
-            if not self._launched:
+            if self._options.exercise and self._options.launch:
+                self._try_exercise()
+            elif not self._launched:
                 self._finish()
             runtime.synchronize()
         return value
@@ -178,6 +180,26 @@ class Cell:
             return
         binding.refuse_unused(options, kernel, call.constants)
         self._launch(call, options)
+
+    def _try_exercise(self) -> None:
+        """The verdict, and then the panel of the case that it is about, if that is safe to run."""
+        from kaio_nb.exercises.trial import plan_case
+
+        from .exercising import named_exercise, only_kernel
+
+        options = self._options
+        exercise = named_exercise(options, self._shell.user_ns)
+        kernel = only_kernel(options, self._kernels)
+        kernel.constants.update(self._evaluate_bindings()[0])
+        binding.refuse_unused(options, kernel, {})
+        verdict = exercise._verdict(kernel)
+        self._output.show_verdict(verdict)
+        trial = verdict.last
+        if trial.is_sound and not options.quiet and (trial.prints or not trial.is_blank):
+            # The arrays are the exercise's, so the controls would have nothing to keep or undo.
+            self._options = replace(options, widgets=False)
+            self._memory.outputs.pop(kernel.name, None)
+            self._launch(plan_case(kernel, trial.case, options.backend or None), self._options)
 
     def _launch(self, call: Call, options: Options, notes: Sequence[str] = ()) -> None:
         if options.quiet:

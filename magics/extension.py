@@ -39,6 +39,7 @@ class KernelMagics(Magics):
     ).tag(config=True)
     lang = Unicode("", help="The default --lang. Empty detects it.").tag(config=True)
     entry = Unicode("", help="The default --entry.").tag(config=True)
+    exercise = Unicode("", help="The default --exercise.").tag(config=True)
     shared_bytes = _Expression("", help="The default --shared-bytes.").tag(config=True)
     show = Unicode("ptx", help="The listing in front: a target, or none.").tag(config=True)
     arch = Unicode("", help="The default --arch.").tag(config=True)
@@ -62,6 +63,7 @@ class KernelMagics(Magics):
         self._assistance = Assistance(shell, flags(self.parser))
         shell.events.register("pre_run_cell", self._note_cell)
         settings.first_launch = first_launch
+        settings.show_verdict = lambda verdict: self.notebook.show_checked(verdict)
 
     @property
     def parser(self) -> Any:
@@ -81,7 +83,7 @@ class KernelMagics(Magics):
         shell = self._shell
         if self._notebook is not None:
             self._notebook.close()
-        settings.first_launch = settings.backend = None
+        settings.first_launch = settings.show_verdict = settings.backend = None
         self._assistance.remove()
         shell.events.unregister("pre_run_cell", self._note_cell)
         shell.configurables.remove(self)
@@ -103,6 +105,7 @@ class KernelMagics(Magics):
     @argument("--backend", metavar="NAME", help="auto, or one that %%kernel_info lists.")
     @argument("--lang", metavar="NAME", help="python, rust, cuda or ptx. Else detected.")
     @argument("--entry", metavar="NAME", help="The kernel to launch; 'k<32>' for a template.")
+    @argument("--exercise", metavar="NAME", help="Try the kernel on this Exercise's inputs.")
     @argument("--shared-bytes", metavar="N", help="The size of dynamic shared memory.")
     @argument("--show", metavar="TARGET", help="The listing in front: ptx, another, or none.")
     @argument("--arch", metavar="ARCH", help="The target of the listing, such as sm_90.")

@@ -15,6 +15,8 @@ from .options import Options
 from .output import Output
 
 if TYPE_CHECKING:
+    from kaio_nb.exercises.verdict import Verdict
+
     from .extension import KernelMagics
 
 _DEFINED = re.compile(r"(?:\bdef|\bfn|\bvoid|\.entry)\s+(\w+)")
@@ -67,6 +69,10 @@ class Notebook:
             raise
         self._cells[key] = cell
         return cell.run()
+
+    def show_checked(self, verdict: Verdict) -> None:
+        """`Exercise.check` is about to raise any failure in words."""
+        self._output.show_verdict(verdict, explained=verdict.passed)
 
     def close(self) -> None:
         while self._cells:

@@ -31,6 +31,7 @@ class Options:
     backend: str
     lang: str
     entry: str
+    exercise: str
     shared_bytes: str
     show: str
     arch: str

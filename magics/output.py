@@ -17,11 +17,12 @@ from kaio_nb.widgets.view import Run
 
 from kaio_nb.runtime import Call
 
-from .record import MIME, NOT_COMPARED, Record
+from .record import MIME, NOT_COMPARED, VERSION, Record
 from .results import check_record
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
+    from kaio_nb.exercises.verdict import Verdict
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _WITHOUT_WIDGETS = "Run the cell to change its launch and to see other targets."
@@ -50,6 +51,16 @@ class Output:
             return
         html = card(report_html(report, name))
         self._publish(text, {"text/html": html, MIME: check_record(call, report)})
+
+    def show_verdict(self, verdict: Verdict, explained: bool = True) -> None:
+        from kaio_nb.widgets.verdict import verdict_html
+
+        if self.is_rich:
+            record = {"version": VERSION, "kernel": verdict.kernel, "verdict": verdict.state}
+            html = verdict_html(verdict, explained)
+            self._publish(str(verdict), {"text/html": html, MIME: record})
+        elif explained:
+            print(verdict)
 
     def show_widget(self, widget: Any) -> None:
         view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}

@@ -25,7 +25,7 @@ def differences(saved: Record, fresh: Record) -> Iterator[str]:
             f"reads version {VERSION}: upgrade kaio_nb, or run and save the notebook again"
         )
         return
-    for key in ("kernel", "parameters", "grid", "block", "shared_bytes", "findings"):
+    for key in ("kernel", "parameters", "grid", "block", "shared_bytes", "findings", "verdict"):
         if key in saved and saved[key] != fresh.get(key):
             yield f"{key}: saved {saved[key]}, now {fresh.get(key)}"
     if "arrays" in saved and "arrays" in fresh:

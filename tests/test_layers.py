@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "source", "errors", "settings", "cache", "timeline", "ir", "frontends", "lang", "passes",
-    "codegen", "backends", "checker", "runtime", "cuda", "ops", "widgets", "magics",
+    "codegen", "backends", "checker", "runtime", "exercises", "cuda", "ops", "widgets", "magics",
 ]  # fmt: skip
 NOTEBOOK_LAYERS = ("widgets", "magics")
 

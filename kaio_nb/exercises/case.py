@@ -1,0 +1,70 @@
+"""One launch of an exercise, and what it must leave behind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kaio_nb.errors import Dim3
+from kaio_nb.runtime import shape
+
+Array = NDArray[Any]
+
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_JUNK_BYTE = 0x55
+
+
+@dataclass(frozen=True)
+class Case:
+    """`scratch` names the inputs in which the kernel may leave anything."""
+
+    sizes: Mapping[str, Any]
+    inputs: Mapping[str, Any]
+    expected: Mapping[str, Array]
+    scratch: frozenset[str]
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    budget: Mapping[str, float]
+    tolerance: float | None
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{name} = {value}" for name, value in self.sizes.items())
+
+    def __str__(self) -> str:
+        return f"{self.label} (grid {shape.show(self.grid)}, block {shape.show(self.block)})"
+
+    def arguments(self) -> dict[str, Any]:
+        """Fresh, dense copies of all that a kernel may take. Pure outputs start as junk."""
+        copies = {
+            name: value.copy() if isinstance(value, np.ndarray) else value
+            for name, value in self.inputs.items()
+        }
+        junk = {name: _junk(array) for name, array in self.expected.items() if name not in copies}
+        return {**copies, **junk, **{n: v for n, v in self.sizes.items() if n not in copies}}
+
+    def differences(self, got: Array, expected: Array) -> NDArray[np.bool_]:
+        """Floats get room in proportion to their own size plus the array's typical one, since a
+        sum that cancels keeps the rounding errors of its terms."""
+        usual = _TOLERANCES.get(expected.real.dtype.name)
+        if usual is None:
+            return np.asarray(got != expected)
+        tolerance = usual if self.tolerance is None else self.tolerance
+        got, expected = got.astype(np.complex128), expected.astype(np.complex128)
+        finite = np.abs(expected[np.isfinite(expected)])
+        typical = float(np.median(finite)) if finite.size else 0.0
+        return ~np.isclose(got, expected, tolerance, tolerance * typical, equal_nan=True)
+
+
+def _junk(like: Array) -> Array:
+    array = np.empty(like.shape, like.dtype)
+    if like.real.dtype.name in _TOLERANCES:
+        array.fill(np.nan)
+    else:
+        array.view(np.uint8).fill(1 if like.dtype == bool else _JUNK_BYTE)
+    return array

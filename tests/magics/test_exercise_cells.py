@@ -1,0 +1,71 @@
+"""`--exercise` gives feedback and never raises for a wrong answer. `check` does raise."""
+
+import pytest
+from kaio_nb.magics.record import differences
+
+from kaio_nb import LaunchError
+
+STATEMENT = """
+from kaio_nb import Exercise
+doubling = Exercise(
+    "Double <it>", sizes=dict(n=[8, 40]), inputs=lambda n: dict(x=np.arange(n, dtype="f4")),
+    reference=lambda x: 2 * x, block=32,
+)"""
+CELL = """%%kernel --exercise doubling --backend sim {}
+def twice(x, out):
+    i = global_idx.x
+    {}"""
+RIGHT, WRONG = (f"if i < len(x): out[i] = {factor} * x[i]" for factor in (2, 3))
+
+
+@pytest.fixture
+def lesson(nb):
+    nb.run(STATEMENT)
+    return nb
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "words", "outputs"),
+    [
+        ("...", "not started", "out, wanted", 1),
+        ("out[i] = x[i]", "failed", "out of bounds", 1),
+        (WRONG, "failed", "out, yours", 2),
+        (RIGHT, "passed", "passes all 2 cases", 2),
+    ],
+)
+def test_the_verdict_comes_first_and_a_sound_run_gets_its_panel(
+    lesson, body, verdict, words, outputs
+):
+    ran = lesson.run(CELL.format("", body))
+    assert ran.record == {"version": 1, "kernel": "twice", "verdict": verdict}
+    assert words in ran.html
+    assert "Double &lt;it&gt;" in ran.html
+    assert len(ran.outputs) == outputs
+    assert lesson.names["x"].shape == (1000,)
+
+
+def test_nbval_compares_the_verdict(lesson):
+    saved, fresh = (lesson.run(CELL.format("", body)).record for body in (RIGHT, WRONG))
+    assert list(differences(saved, fresh)) == ["verdict: saved passed, now failed"]
+
+
+@pytest.mark.parametrize("body", ["...", WRONG])
+def test_check_raises_for_an_untouched_or_wrong_answer(lesson, body):
+    lesson.run(CELL.format("", body))
+    ran = lesson.attempt("doubling.check(twice)")
+    assert type(ran.error) is AssertionError
+    assert "<img" in ran.html
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (CELL.format("--block 8", RIGHT), "sets its own launch"),
+        (CELL.format("", RIGHT).replace("doubling", "later"), "no exercise called later"),
+        (CELL.format("", RIGHT).replace("doubling", "a"), "a is a float, not an Exercise"),
+        (CELL.format("", RIGHT) + "\ndef other(out):\n    out[0] = 1", "has twice, other"),
+    ],
+)
+def test_a_cell_that_cannot_be_tried_says_why(lesson, cell, words):
+    with pytest.raises(LaunchError, match=words):
+        lesson.run(cell)

@@ -1,0 +1,71 @@
+"""The card that tells a learner how their kernel did at an exercise."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kaio_nb.exercises.budgets import MEANINGS
+
+from .findings import pictures_html
+from .pictures.elements import example_html, mismatch_html
+from .preview import describe
+from .prose import warning_html
+from .styles import card
+
+if TYPE_CHECKING:
+    from kaio_nb.exercises.case import Case
+    from kaio_nb.exercises.verdict import Verdict
+
+_MARKS = {
+    "passed": "<b class=kn-good>✓ Solved.</b>",
+    "failed": "<b>✗ Not yet.</b>",
+    "not started": "<b>○ Your turn.</b>",
+}
+
+
+def verdict_html(verdict: Verdict, explained: bool = True) -> str:
+    """Unless `explained`, the problems are only drawn, since an error puts them in words."""
+    trial = verdict.last
+    sections = [
+        f"<div><div class=kn-title><span>{_MARKS[verdict.state]} {escape(verdict.headline)}</span> "
+        f"<small class=kn-aside>{escape(verdict.title)}</small></div>{_cases(verdict)}</div>"
+    ]
+    if verdict.passed:
+        spent = "; ".join(spending.summary for spending in trial.spendings)
+        sections.append(f"<div><small>In the last case, {spent}.</small></div>" * bool(spent))
+    elif verdict.state == "not started":
+        sections.append(f"<div>{_statement(trial.case)}{example_html(trial.case)}</div>")
+    else:
+        sections += map(warning_html, trial.problems if explained else ())
+        sections += [f"<div>{mismatch_html(trial.case, one)}</div>" for one in trial.mismatches]
+        if trial.report and not trial.is_sound:
+            sections.append(pictures_html(trial.report))
+    if explained and trial.prints and not trial.is_sound:
+        sections.append(f"<div><pre class=kn-text>{escape(trial.first_prints)}</pre></div>")
+    return card(*sections)
+
+
+def _cases(verdict: Verdict) -> str:
+    tried = [] if verdict.state == "not started" else verdict.trials
+    marks = ["✓ " if trial.passed else "✗ " for trial in tried]
+    marks += [""] * (len(verdict.cases) - len(marks))
+    chips = " ".join(
+        f"<code>{mark}{escape(case.label)}</code>"
+        for mark, case in zip(marks, verdict.cases, strict=True)
+    )
+    return f"<div class=kn-bindings>{chips}</div>"
+
+
+def _statement(case: Case) -> str:
+    arguments = ", ".join(
+        f"{name}: {describe(value)}" if isinstance(value, np.ndarray) else f"{name} = {value}"
+        for name, value in case.arguments().items()
+    )
+    text = f"The first case is {escape(str(case))}. It offers <code>{escape(arguments)}</code>."
+    if case.budget:
+        limits = "; ".join(f"{MEANINGS[name]}: {limit:g}" for name, limit in case.budget.items())
+        text += f" Its budget is {limits}."
+    return f"<div>{text}</div>"
