@@ -9,8 +9,9 @@ from __future__ import annotations
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,12 +57,16 @@ class Pointer:
 
 @dataclass(slots=True)
 class Launch:
-    """`values` follows `ir.Function.layout`. Numbers fit their types exactly."""
+    """`values` follows `ir.Function.layout`. Numbers fit their types exactly.
+
+    `stream` is a CUDA stream's handle, which other backends ignore.
+    """
 
     grid: Dim3
     block: Dim3
     shared_bytes: int
     values: Sequence[Pointer | ir.Number]
+    stream: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +91,29 @@ class Outcome:
     prints_dropped: int = 0
 
 
+@dataclass(frozen=True)
+class Resources:
+    """What one block needs. `occupancy` is the share of a multiprocessor's warps that can run."""
+
+    registers: int  # for each thread
+    local_bytes: int  # for each thread: local arrays and spilled registers
+    shared_bytes: int
+    blocks_per_multiprocessor: int
+    occupancy: float
+    multiprocessors: int
+    limit: str  # what runs out first, or empty where that is not known
+
+
+class Mark(Protocol):
+    """A point in a stream's work, on the device's clock."""
+
+    def hold_back(self, stream: int) -> None:
+        """Make that stream's later work wait for this point."""
+
+    def seconds_since(self, earlier: Any) -> float:
+        """Call it once the work before both marks is done."""
+
+
 class Program(ABC):
     """A kernel that is loaded on a device, until this object is collected."""
 
@@ -96,6 +124,19 @@ class Program(ABC):
         On KeyboardInterrupt, here or in `Backend.wait`, the kernel has stopped before the
         exception leaves, and the backend is ready for the next launch.
         """
+
+    def shortcut(
+        self, grid: Dim3, block: Dim3, shared_bytes: int
+    ) -> Callable[[list[Any], int], None] | None:
+        """A quicker way to queue it, if there is one, given the values and a stream.
+
+        The values have addresses for pointers and floats that are not yet rounded, and are kept.
+        """
+        return None
+
+    def resources(self, block: Dim3, shared_bytes: int = 0) -> Resources | None:
+        """None where the device does not tell."""
+        return None
 
 
 class Backend(ABC):
@@ -155,6 +196,14 @@ class Backend(ABC):
 
     def follow(self, stream: int) -> None:
         """Order later launches after the work now queued on another library's stream."""
+        return None
+
+    def new_stream(self) -> tuple[int, object]:
+        """Its handle, and what keeps it alive. Where all work is in one queue, that is stream 0."""
+        return 0, None
+
+    def mark(self, stream: int) -> Mark | None:
+        """The present end of the stream's work. None where the host's clock has to serve."""
         return None
 
     def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:

@@ -1,4 +1,4 @@
-"""numba's ways to make and copy device arrays. `stream` changes nothing: all work is in order."""
+"""numba's ways to make and copy device arrays. A copy follows the work of every `stream`."""
 
 from __future__ import annotations
 

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import cast
 
+from kaio_nb.backends.protocol import Mark
 from kaio_nb.errors import BackendUnavailable, LaunchError
-from kaio_nb.runtime import devices, synchronize
+from kaio_nb.runtime import devices, streams, synchronize
 
 
 def is_available() -> bool:
@@ -41,9 +43,16 @@ def detect() -> bool:
 
 
 class Stream:
-    """Every stream is the same queue, so work on two of them never overlaps."""
+    """On cuda, launches on two streams may overlap. Elsewhere every stream is the same queue."""
+
+    def __init__(self, handle: int = 0, owner: object = None) -> None:
+        self._handle, self._owner = handle, owner
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
 
     def synchronize(self) -> None:
+        """It waits for the other streams too."""
         synchronize()
 
     @contextmanager
@@ -53,33 +62,46 @@ class Stream:
 
 
 def stream() -> Stream:
+    backend = next(devices.candidates(None))
+    with backend.lock:
+        return Stream(*backend.new_stream())
+
+
+def default_stream() -> Stream:
     return Stream()
 
 
-default_stream = stream
-
-
 class Event:
-    """Recording waits for earlier launches, and then reads the host's clock."""
+    """It reads the GPU's clock on cuda. Elsewhere, it waits for launches and reads the host's."""
 
     def __init__(self) -> None:
-        self._seconds: float | None = None
+        self._when: Mark | float | None = None
 
     def record(self, stream: object = 0) -> None:
-        synchronize()
-        self._seconds = time.perf_counter()
+        backend = next(devices.candidates(None))
+        with backend.lock:
+            self._when = backend.mark(streams.handle_of(stream) or 0)
+        if self._when is None:
+            synchronize()
+            self._when = time.perf_counter()
 
     def synchronize(self) -> None:
         synchronize()
 
     def wait(self, stream: object = 0) -> None:
-        synchronize()
+        """Make the stream's later work wait for this event."""
+        if self._when is not None and not isinstance(self._when, float):
+            self._when.hold_back(streams.handle_of(stream) or 0)
 
     def elapsed_time(self, evtend: Event) -> float:
         """In milliseconds."""
-        if self._seconds is None or evtend._seconds is None:
+        start, end = self._when, evtend._when
+        if start is None or end is None or type(start) is not type(end):
             raise LaunchError("both events must be recorded before the time between them is read")
-        return 1000 * (evtend._seconds - self._seconds)
+        synchronize()
+        if isinstance(end, float):
+            return 1000 * (end - cast(float, start))
+        return 1000 * end.seconds_since(start)
 
 
 def event(timing: bool = True) -> Event:

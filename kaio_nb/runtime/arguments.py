@@ -34,12 +34,11 @@ def match(
 ) -> dict[str, object]:
     """A value for each parameter, in order. `constants` stand in for compile-time parameters."""
     names = [p.name for p in parameters]
-    skipped = [p.name for p in parameters if p.kind == "const" and p.name in constants]
-    positional = names if len(args) >= len(names) else [n for n in names if n not in skipped]
+    in_order = positional(parameters, constants, len(args))
     usage = f"call it as {kernel}[grid, block]({', '.join(names)})"
-    if len(args) > len(positional):
+    if len(args) > len(in_order):
         raise LaunchError(f"{kernel} takes {_count(len(names))}, but got {len(args)}", span, usage)
-    given = dict(zip(positional, args, strict=False))
+    given = dict(zip(in_order, args, strict=False))
     for name in kwargs:
         if name not in names:
             close = difflib.get_close_matches(name, names, 1)
@@ -52,6 +51,14 @@ def match(
         listed = ", ".join(p.name for p in missing)
         raise LaunchError(f"{kernel} needs a value for {listed}", missing[0].span, usage)
     return {name: values[name] for name in names}
+
+
+def positional(
+    parameters: Sequence[Parameter], constants: Mapping[str, object], count: int
+) -> list[str]:
+    """The parameters that `count` arguments fill. Those that `constants` set may be skipped."""
+    skips = count < len(parameters)
+    return [p.name for p in parameters if not (skips and p.kind == "const" and p.name in constants)]
 
 
 def presets(parameters: Sequence[Parameter], constants: Mapping[str, object]) -> dict[str, object]:

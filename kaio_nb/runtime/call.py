@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kaio_nb import backends, codegen, ir
+from kaio_nb import backends, codegen, ir, timeline
 from kaio_nb.backends import messages
-from kaio_nb.backends.protocol import Backend, Launch, Outcome
+from kaio_nb.backends.protocol import Backend, Launch, Outcome, Program
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import Dim3, LaunchError
 from kaio_nb.frontends.protocol import ArgumentType, ArrayType, ConstValue, TupleType
-from kaio_nb.runtime import devices, inference, shape
+from kaio_nb.runtime import devices, inference, shape, streams
 from kaio_nb.runtime.arguments import convert
 from kaio_nb.runtime.arrays import Array
 from kaio_nb.runtime.binding import Binding, Converted
@@ -52,6 +52,7 @@ class Call:
     checked: bool
     grid_inferred: bool
     block_inferred: bool
+    stream: int | None = None  # None is the current stream of the arguments' library
 
     @property
     def arrays(self) -> Mapping[str, Array]:
@@ -110,8 +111,12 @@ class Call:
                 devices.settle(backend)
             pointers = placement.send()
             times.append(time.perf_counter())
-            launch = Launch(self.grid, self.block, self.shared_bytes, self.binding.values(pointers))
-            outcome = program.launch(launch)
+            values = self.binding.values(pointers)
+            stream = (
+                streams.current(self.arguments.values()) if self.stream is None else self.stream
+            )
+            launch = Launch(self.grid, self.block, self.shared_bytes, values, stream)
+            outcome = start(self.kernel.name, backend, program, launch)
             if outcome is None and wait:
                 devices.settle(backend, late=False)
             times.append(time.perf_counter())
@@ -125,7 +130,7 @@ class Call:
         """The code for this very launch: the checks that its sizes prove needless are gone."""
         if listing := self.binding.compiled.unread_listing(target):
             return listing
-        passes_target, write = codegen.writer(target)
+        write, passes_target = codegen.writer(target)[1], codegen.target_at(target, arch)
         binding = Binding(self.kernel, self.converted, backends.get("sim"), passes_target.warp_size)
         facts = self._facts(binding)
         return write(
@@ -159,6 +164,14 @@ def _spelling(type: ArgumentType) -> str:
     return ("float" if type.dtype.is_float else "int") if type.plain else type.dtype.name
 
 
+def start(name: str, backend: Backend, program: Program, launch: Launch) -> Outcome | None:
+    """Launch the program, under the trace if one is open. Hold the backend's lock."""
+    if timeline.recorders:
+        outcome: Outcome | None = timeline.recorders[-1].launch(name, backend, program, launch)
+        return outcome
+    return program.launch(launch)
+
+
 def report(outcome: Outcome, out: Callable[[str], object] | None = None) -> str:
     """Write a finished launch's prints, and raise its fault."""
     prints = messages.printed(outcome) if outcome.prints else ""
@@ -185,6 +198,7 @@ def plan(
     if checked:
         binding.compiled.require_ir()
     binding.placement.check_writes(binding.compiled.written)
+    binding.placement.check_alignments(binding.compiled.alignments)
 
     function, span = binding.compiled.function, kernel.definition.span
     given_block = kernel.definition.block if block is None else block

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kaio_nb import ir, passes
+from kaio_nb import ir, passes, timeline
 from kaio_nb.backends.protocol import Backend, Program
 from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.errors import Dim3
@@ -39,8 +40,11 @@ class Facts:
 
 @dataclass(frozen=True)
 class Loaded:
+    """`seconds` is what it took to compile, from the front end on."""
+
     function: ir.Function
     program: Program
+    seconds: float
 
 
 @dataclass
@@ -87,8 +91,8 @@ class _Optimised:
 class Compiled:
     """A front end's IR for one set of argument types, and everything compiled from it."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered = lowered
+    def __init__(self, lowered: Lowered, seconds: float = 0.0) -> None:
+        self.lowered, self._seconds = lowered, seconds
         self.function = _verified(lowered.function)
         self._optimised: dict[tuple[Target, Dim3 | None, bool], _Optimised] = {}
         self._expanded: dict[tuple[Target, Dim3], ir.Function] = {}
@@ -102,6 +106,16 @@ class Compiled:
         if unread := self.lowered.unread:
             return tuple(p.name for p in arrays if p.name in unread.writable)
         return tuple(p.name for p in arrays if p.buffer in buffers)
+
+    @cached_property
+    def alignments(self) -> dict[str, int]:
+        """The arrays that are accessed in vectors, each with the bytes of its widest."""
+        widest: dict[str, int] = {}
+        for access in (s.access for s in ir.accesses(self.function.body)):
+            if access.part and access.buffer.space == "global":
+                name = access.buffer.name
+                widest[name] = max(widest.get(name, 0), access.part[1] * access.type.size)
+        return widest
 
     def require_ir(self) -> None:
         """Raise the reason why the kernel could not be read, if it could not."""
@@ -149,6 +163,7 @@ class Compiled:
         return _verified(replace(function, grid_limit=function.grid_limit or limit))
 
     def load(self, backend: Backend, block: Dim3, checked: bool, facts: Facts) -> Loaded:
+        start = time.perf_counter()
         unread = None if checked else self.lowered.unread
         if unread:
             function = self.function
@@ -157,9 +172,10 @@ class Compiled:
         else:
             function = self.expanded(backend.target, block)
         if (backend, function) not in self._programs:
-            with backend.lock:
+            with backend.lock, timeline.span("compile", f"load {function.name} on {backend.name}"):
                 program = (
                     backend.load_unread(function, unread) if unread else backend.load(function)
                 )
-                self._programs[backend, function] = Loaded(function, program)
+                seconds = self._seconds + time.perf_counter() - start
+                self._programs[backend, function] = Loaded(function, program, seconds)
         return self._programs[backend, function]

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from kaio_nb import timeline
 from kaio_nb.backends.protocol import Backend, Bytes, Memory, Pointer
 from kaio_nb.runtime import dlpack, layout
 from kaio_nb.runtime.devices import settle
 from kaio_nb.runtime.layout import Shape
+
+ALIGNMENT = 16  # no code is specialised on more of an address than this
 
 
 class DeviceArray:
@@ -23,7 +26,8 @@ class DeviceArray:
     """
 
     __slots__ = (
-        "__weakref__", "_backend", "_key", "_pointer", "_writeable", "dtype", "shape", "strides",
+        "__weakref__", "_address", "_backend", "_form", "_pointer", "_writeable", "dtype", "shape",
+        "strides",
     )  # fmt: skip
 
     def __init__(
@@ -37,10 +41,13 @@ class DeviceArray:
     ) -> None:
         self._backend, self._pointer, self._writeable = backend, pointer, writeable
         self.dtype, self.shape, self.strides = dtype, shape, strides
-        # All that a launch depends on, as a string because Python remembers a string's hash.
-        where = pointer.memory.address or id(pointer.memory)
-        self._key = (
-            f"{id(backend)} {where} {pointer.offset} {dtype.num} {shape} {strides} {writeable}"
+        # Memory that has no address is given one that nothing else has.
+        address = self._address = (
+            pointer.memory.address or id(pointer.memory) << 64
+        ) + pointer.offset
+        # All else that a launch depends on, as a string because Python remembers a string's hash.
+        self._form = (
+            f"{id(backend)} {address % ALIGNMENT} {dtype.num} {shape} {strides} {writeable}"
         )
 
     @property
@@ -144,8 +151,7 @@ class DeviceArray:
         low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)
         data = np.empty(high - low, np.uint8)
         if data.size:
-            with self._backend.lock:
-                self._backend.download(self._pointer.memory, self._pointer.offset + low, data)
+            download(self._backend, self._pointer.memory, self._pointer.offset + low, data)
         return low, data
 
     def _over(self, data: Bytes, low: int) -> NDArray[Any]:
@@ -174,8 +180,17 @@ class DeviceArray:
             low, data = self._download()
             self._over(data, low)[...] = value
         if data.size:
-            with backend.lock:
-                backend.upload(pointer.memory, pointer.offset + low, data)
+            upload(backend, pointer.memory, pointer.offset + low, data)
+
+
+def upload(backend: Backend, memory: Memory, offset: int, data: Bytes) -> None:
+    with backend.lock, timeline.span("copy", f"to {backend.name}", bytes=data.size):
+        backend.upload(memory, offset, data)
+
+
+def download(backend: Backend, memory: Memory, offset: int, out: Bytes) -> None:
+    with backend.lock, timeline.span("copy", f"from {backend.name}", bytes=out.size):
+        backend.download(memory, offset, out)
 
 
 def empty(backend: Backend, shape: Shape, dtype: DTypeLike) -> DeviceArray:

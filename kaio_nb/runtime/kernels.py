@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kaio_nb import backends, codegen, frontends, ir
+from kaio_nb import backends, codegen, frontends, ir, timeline
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import CompileError, LaunchError
 from kaio_nb.frontends.protocol import (
@@ -26,7 +27,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.frontends.text import clean
-from kaio_nb.runtime import arguments, devices, repeat, shape
+from kaio_nb.runtime import arguments, devices, repeat, shape, streams
 from kaio_nb.runtime.binding import argument_types
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.runtime.compiled import Compiled
@@ -34,9 +35,9 @@ from kaio_nb.settings import settings
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
+    from kaio_nb.runtime.measuring.benchmark import Benchmark
 
 _MAX_SPECIALISATIONS = 256
-_MAX_REPEATS = 256
 # A check that was asked for may take this many times the steps of one that was not.
 ASKED_CHECK_FACTOR = 100
 
@@ -54,7 +55,7 @@ class Kernel:
         self.module, self.definition, self.constants = module, definition, dict(constants)
         self.name = self.__name__ = definition.name
         self._compiled: dict[Specialisation, Compiled] = {}
-        self._repeats: dict[Hashable, repeat.Repeat] = {}
+        self._repeats = repeat.Repeats()
         self._launched = False
 
     def __repr__(self) -> str:
@@ -66,18 +67,19 @@ class Kernel:
 
     def __getitem__(self, config: Any) -> Callable[..., None]:
         """`kernel[grid, block]`, or as in numba `kernel[grid, block, stream, shared_bytes]`."""
+        if type(config) is tuple and len(config) == 2:
+            return partial(self._launch, (config[0], config[1], None, 0, True), None)
         if type(config) is not tuple or not 2 <= len(config) <= 4:
             raise LaunchError(
                 "a launch takes a grid and a block", hint=f"write {self.name}[grid, block](...)"
             )
-        if len(config) > 2 and isinstance(config[2], int) and config[2]:
+        if isinstance(config[2], int) and config[2]:
             raise LaunchError(
                 f"the third item of a launch is a stream, and {config[2]} is not one",
                 hint=f"for shared memory, write {self.name}[grid, block, 0, {config[2]}](...)",
             )
-        return partial(
-            self._launch, (config[0], config[1], None, config[3] if config[3:] else 0, True)
-        )
+        options = config[0], config[1], None, config[3] if config[3:] else 0, True
+        return partial(self._launch, options, config[2])
 
     def launch(
         self,
@@ -88,32 +90,35 @@ class Kernel:
         backend: str | None = None,
         shared_bytes: int = 0,
         checked: bool = True,
+        stream: object = None,
         **kwargs: object,
     ) -> None:
         """Run the kernel. A grid or block that is left out is worked out where that is possible.
 
         With `checked=False` there are no bounds checks, and a wrong index may crash the process.
+        With no `stream`, a launch on torch's or cupy's arrays goes to that library's current one.
         """
-        self._launch((grid, block, backend, shared_bytes, checked), *args, **kwargs)
+        self._launch((grid, block, backend, shared_bytes, checked), stream, *args, **kwargs)
 
     __call__ = launch
 
-    def _launch(self, options: tuple[Any, ...], /, *args: object, **kwargs: object) -> None:
-        key = None
+    def _launch(
+        self, options: tuple[Any, ...], stream: object, /, *args: object, **kwargs: object
+    ) -> None:
+        handle = None if stream is None else streams.handle_of(stream)
+        found = None
         if not kwargs and settings.intercept is None:
-            key = repeat.key_of((options, options[2] or devices.requested(None)), args)
-        try:
-            known = self._repeats.get(key)
-        except TypeError:  # a list as the grid
-            key = known = None
-        if known is not None and known.launch(args):
-            return
+            found = repeat.survey((options, options[2] or devices.requested(None)), args)
+        if found is not None:
+            key, addresses, current = found
+            known = self._repeats.find(key, addresses)
+            if known and known.launch(args, addresses, current if handle is None else handle):
+                return
         call = plan(self, self._match(args, kwargs), *options)
-        self._run(call)
-        if key is not None and (known := repeat.Repeat.of(call, args)):
-            if len(self._repeats) >= _MAX_REPEATS:
-                self._repeats.clear()
-            self._repeats[key] = known
+        self._run(call if handle is None else replace(call, stream=handle))
+        if found is not None:
+            names = arguments.positional(self.parameters, self.constants, len(args))
+            self._repeats.add(key, addresses, call, names[: len(args)])
 
     def _run(self, call: Call) -> None:
         first, self._launched = not self._launched, True
@@ -140,6 +145,23 @@ class Kernel:
         call = plan(self, self._match(args, kwargs), grid, block, "sim", shared_bytes)
         return call.check(ASKED_CHECK_FACTOR * DEFAULT_BUDGET)
 
+    def benchmark(
+        self,
+        /,
+        *args: object,
+        grid: Any = None,
+        block: Any = None,
+        backend: str | None = None,
+        shared_bytes: int = 0,
+        checked: bool = True,
+        **kwargs: object,
+    ) -> Benchmark:
+        """Time the launch on copies of the arrays, and set it against the device's peaks."""
+        from kaio_nb.runtime.measuring.benchmark import benchmark
+
+        arguments = self._match(args, kwargs)
+        return benchmark(plan(self, arguments, grid, block, backend, shared_bytes, checked))
+
     def emit(
         self,
         target: str = "ptx",
@@ -163,7 +185,7 @@ class Kernel:
         checked: bool = True,
     ) -> Listing:
         """Code for launches of any size. `examples` may cover only some of the parameters."""
-        passes_target, write = codegen.writer(target)
+        write, passes_target = codegen.writer(target)[1], codegen.target_at(target, arch)
         compiled = self._compile(
             Specialisation(self._types(examples or {}), passes_target.warp_size)
         )
@@ -219,7 +241,10 @@ class Kernel:
             if compiled is not None or len(self._compiled) >= _MAX_SPECIALISATIONS:
                 self._compiled.clear()
                 self._repeats.clear()
-            compiled = Compiled(self._lower(specialisation))
+            start = time.perf_counter()
+            with timeline.span("compile", f"lower {self.name}"):
+                lowered = self._lower(specialisation)
+            compiled = Compiled(lowered, time.perf_counter() - start)
             self._compiled[specialisation] = compiled
         return compiled
 
@@ -239,7 +264,8 @@ def load(
     """Parse a cell or file, and make a Kernel of each kernel in it."""
     source, constants = clean(text, name), constants or {}
     language = lang or frontends.detect(source.text)
-    module = frontends.front_end(language).parse(source, scope, entry, constants)
+    with timeline.span("compile", f"parse {language}"):
+        module = frontends.front_end(language).parse(source, scope, entry, constants)
     if entry is not None and entry not in module.kernels:
         found = f"it has {', '.join(module.kernels)}" if module.kernels else ""
         raise CompileError(f"the source has no kernel called {entry}", hint=found)

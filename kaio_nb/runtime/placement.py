@@ -64,7 +64,7 @@ class Placement:
         }
 
     def _reaches(self, region: regions.Region) -> bool:
-        return region.home is self.backend or (region.home is None and self.backend.on_host)
+        return region.is_on(self.backend)
 
     @property
     def in_place(self) -> bool:
@@ -92,6 +92,17 @@ class Placement:
                             self._parameters[name].span,
                             "make both from one C-contiguous array in native byte order",
                         )
+
+    def check_alignments(self, alignments: Mapping[str, int]) -> None:
+        """A kernel checks a vector's place in its array, and trusts where the array starts."""
+        for name, size in alignments.items():
+            if self.arrays[name].size and (past := locate(self.arrays[name])[1] % size):
+                raise LaunchError(
+                    f"{name} is misaligned: it starts {past} bytes past a multiple of {size}, "
+                    f"and the kernel accesses it in vectors of {size} bytes",
+                    self._parameters[name].span,
+                    f"pass the whole array and an offset, or a copy: {name} = {name}.copy()",
+                )
 
     def _share(self, *names: str) -> bool:
         first, second = (self.arrays[name] for name in names)

@@ -13,7 +13,7 @@ from kaio_nb.backends.host import host_bytes
 from kaio_nb.backends.protocol import Backend, Memory, Pointer
 from kaio_nb.runtime import layout
 from kaio_nb.runtime.arrays import Array, is_writeable, locate
-from kaio_nb.runtime.device_array import DeviceArray
+from kaio_nb.runtime.device_array import DeviceArray, download, upload
 from kaio_nb.runtime.devices import settle
 
 _ALIGNMENT = 16
@@ -41,13 +41,17 @@ class Region:
 
     @property
     def padding(self) -> int:
-        """Bytes to leave ahead of a copy, so that arrays of unlike types all stay aligned."""
-        return self.low % _ALIGNMENT if len(self.arrays) > 1 else 0
+        """Bytes to leave ahead of a copy, so that each array starts as aligned as it did."""
+        return self.low % _ALIGNMENT if len(self.arrays) > 1 or any(self.offsets.values()) else 0
 
     @property
     def is_sparse(self) -> bool:
         """Whether it is one array that skips most of its bytes, such as a column of a matrix."""
         return len(self.arrays) == 1 and self.nbytes > 2 * next(iter(self.arrays.values())).nbytes
+
+    def is_on(self, backend: Backend) -> bool:
+        """Whether that backend can use the bytes where they are."""
+        return self.home is backend or (self.home is None and backend.on_host)
 
     def start(self) -> Pointer:
         """The lowest byte, where it is now."""
@@ -76,7 +80,7 @@ class Region:
         with backend.lock:
             memory = backend.allocate(padding + self.nbytes)
             if self.nbytes:
-                backend.upload(memory, padding, data)
+                upload(backend, memory, padding, data)
         return Pointer(memory, padding)
 
     def views(self, backend: Backend | None, start: Pointer) -> dict[str, Array]:
@@ -100,8 +104,7 @@ def read(home: Backend | None, start: Pointer, out: NDArray[np.uint8]) -> None:
         out[:] = host_bytes(start.memory, start.offset, out.size)
         return
     settle(home)
-    with home.lock:
-        home.download(start.memory, start.offset, out)
+    download(home, start.memory, start.offset, out)
 
 
 def _host_view(

@@ -1,90 +1,258 @@
-"""The short way for a launch on device arrays that is just like an earlier one."""
+"""The short way for a launch that is just like an earlier one, but for where its arrays are."""
 
 from __future__ import annotations
 
-import ctypes
 import math
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from kaio_nb import ir
-from kaio_nb.backends.protocol import Launch
-from kaio_nb.runtime import devices
-from kaio_nb.runtime.call import Call, report
-from kaio_nb.runtime.device_array import DeviceArray
+import numpy as np
+
+from kaio_nb import ir, timeline
+from kaio_nb.backends.protocol import Launch, Memory, Pointer
+from kaio_nb.runtime import devices, layout, streams
+from kaio_nb.runtime.arrays import locate
+from kaio_nb.runtime.call import Call, report, start
+from kaio_nb.runtime.device_array import ALIGNMENT, DeviceArray
+
+_MAX_REPEATS = 256
+_F32_MAX = float(np.finfo(np.float32).max)
+
+# An argument's part of the key, its address if it is an array, and its library's current stream.
+Glance = tuple[Hashable, int | None, int | None]
+Overlaps = tuple[tuple[int, int, int], ...]
 
 
-def key_of(options: Hashable, args: Sequence[Any]) -> Hashable | None:
-    """All that decides how these arguments are launched, or None if they need the long way."""
-    key = [options]
+def _numpy(array: Any) -> Glance:
+    address, read_only = array.__array_interface__["data"]
+    return (array.dtype, array.shape, array.strides, read_only, address % ALIGNMENT), address, None
+
+
+def _torch(tensor: Any) -> Glance | None:
+    if not tensor.is_cuda or tensor.is_sparse or tensor.is_conj() or tensor.is_neg():
+        return None
+    address, device = tensor.data_ptr(), tensor.get_device()
+    form = tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
+    return (form, device, address % ALIGNMENT), address, streams.torch_stream(device)
+
+
+def _cupy(array: Any) -> Glance:
+    address, device = array.data.ptr, array.data.device_id
+    key = "cupy", array.dtype, array.shape, array.strides, device, address % ALIGNMENT
+    return key, address, streams.cupy_stream(device)
+
+
+def _constant(value: Any) -> Glance:
+    """By its repr, since Python equates 1 and True, and 0.0 and -0.0."""
+    return (type(value), repr(value)), None, None
+
+
+def _tuple(items: tuple[Any, ...]) -> Glance | None:
+    return _constant(items) if all(type(item) in (int, float, bool) for item in items) else None
+
+
+def _numpy_scalar(number: Any) -> Glance:
+    return (number.dtype, number.tobytes()), None, None
+
+
+def _device_array(array: DeviceArray) -> Glance:
+    return array._form, array._address, None
+
+
+def _type(kind: Any) -> Glance:
+    return ("type", kind), None, None
+
+
+_GLANCES: dict[type, Callable[[Any], Glance | None] | None] = {
+    np.ndarray: _numpy, bool: _constant, tuple: _tuple, type: _type,
+}  # fmt: skip
+
+
+def _glance_at(kind: type) -> Callable[[Any], Glance | None] | None:
+    if issubclass(kind, DeviceArray):
+        return _device_array
+    if issubclass(kind, np.generic):
+        return _numpy_scalar
+    if issubclass(kind, (np.dtype, ir.Scalar)):
+        return _constant
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        return _torch
+    return _cupy if kind is getattr(sys.modules.get("cupy"), "ndarray", None) else None
+
+
+def survey(options: Hashable, args: Sequence[Any]) -> tuple[Hashable, list[int], int] | None:
+    """All that decides how these arguments are launched, their addresses, and their stream.
+
+    None if they need the long way.
+    """
+    key, addresses, stream = [options], [], None
     for arg in args:
         kind = type(arg)
         if kind is DeviceArray:
-            key.append(arg._key)
+            key.append(arg._form)
+            addresses.append(arg._address)
         elif kind is float:
             key.append(None)
         elif kind is int:
             key.append(arg)
-        elif isinstance(arg, DeviceArray):
-            key.append(arg._key)
         else:
+            if kind not in _GLANCES:
+                _GLANCES[kind] = _glance_at(kind)
+            glance = _GLANCES[kind]
+            found = glance(arg) if glance else None
+            if found is None:
+                return None
+            key.append(found[0])
+            if found[1] is not None:
+                addresses.append(found[1])
+            if stream is None:
+                stream = found[2]
+    return tuple(key), addresses, stream or 0
+
+
+class Repeats:
+    """One kernel's earlier launches, by their key and then by how their arrays overlap."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Alike] = {}
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    def find(self, key: Hashable, addresses: list[int]) -> Repeat | None:
+        try:
+            alike = self._known.get(key)
+        except TypeError:  # a list as the grid
             return None
-    return tuple(key)
+        if alike is None:
+            return None
+        last = alike.last
+        if last[0] != addresses:
+            last = alike.last = addresses, alike.repeats.get(alike.overlaps(addresses))
+        return last[1]
+
+    def add(self, key: Hashable, addresses: list[int], call: Call, names: Sequence[str]) -> None:
+        """`names` are the parameters that were given, in order."""
+        if not _can_repeat(call, addresses, names):
+            return
+        repeat = Repeat(call, names)
+        if len(self._known) >= _MAX_REPEATS:
+            self._known.clear()
+        try:
+            alike = self._known.setdefault(key, _Alike(repeat.reaches))
+        except TypeError:
+            return
+        overlaps = alike.overlaps(addresses)
+        if overlaps and not repeat.allows_overlap:
+            return
+        if len(alike.repeats) >= _MAX_REPEATS:
+            alike.repeats.clear()
+        alike.repeats[overlaps], alike.last = repeat, (addresses, repeat)
+
+
+class _Alike:
+    def __init__(self, reaches: Sequence[tuple[int, int]]) -> None:
+        self.reaches = reaches
+        self.repeats: dict[Overlaps, Repeat] = {}
+        self.last: tuple[list[int], Repeat | None] = [-1], None
+
+    def overlaps(self, addresses: Sequence[int]) -> Overlaps:
+        """Each array that starts within a run of overlapping ones, its first, and how far in."""
+        spans = [
+            (addresses[at] + low, addresses[at] + high, at)
+            for at, (low, high) in enumerate(self.reaches)
+            if high > low
+        ]
+        spans.sort()
+        found, first, begin, end = [], 0, 0, 0
+        for low, high, at in spans:
+            if low < end:
+                found.append((at, first, low - begin))
+            else:
+                first, begin = at, low
+            if high > end:
+                end = high
+        return tuple(found)
+
+
+def _can_repeat(call: Call, addresses: Sequence[int], names: Sequence[str]) -> bool:
+    """Its arrays were all given and are used in place, and its floats stay floats."""
+    arrays = call.arrays
+    if not (arrays and call.binding.placement.in_place and math.prod(call.grid)):
+        return False
+    if not (arrays.keys() <= set(names) and len(arrays) == len(addresses)):
+        return False
+    for name, address in zip((n for n in names if n in arrays), addresses, strict=True):
+        if not isinstance(call.arguments[name], DeviceArray) and locate(arrays[name])[1] != address:
+            return False
+    types = {p.name: p.value.type for p in call.function.params if isinstance(p, ir.ScalarParam)}
+    floats = (name for name in names if type(call.arguments[name]) is float)
+    return all(types.get(name) in (ir.F32, ir.F64) for name in floats)
 
 
 class Repeat:
     """A launch with its arrays and floats left blank, so that it keeps no memory alive."""
 
-    __slots__ = ("arrays", "backend", "floats", "is_current", "program", "shape", "values")
-
-    def __init__(self, call: Call, positions: dict[str, int]) -> None:
-        self.backend, self.program = call.backend, call.load().program
-        self.is_current = call.binding.compiled.lowered.is_current
-        self.shape = call.grid, call.block, call.shared_bytes
-        self.values: list[Any] = list(call.binding.layout())
-        function = call.binding.compiled.function
-        index = {value: at for at, value in enumerate(function.layout())}
-        self.arrays, self.floats = [], []
-        for param in function.params:
+    def __init__(self, call: Call, names: Sequence[str]) -> None:
+        self._name, self._backend, self._program = (
+            call.kernel.name,
+            call.backend,
+            call.load().program,
+        )
+        self._is_current = call.binding.compiled.lowered.is_current
+        self._shape = call.grid, call.block, call.shared_bytes
+        self._values: list[Any] = list(call.binding.layout())
+        self._enqueue = self._program.shortcut(*self._shape)
+        index = {value: at for at, value in enumerate(call.function.layout())}
+        params = {param.name: param for param in call.function.params}
+        self._places, self._positions, self._floats, self.reaches = [], [], [], []
+        for position, name in enumerate(names):
+            param = params.get(name)
             if isinstance(param, ir.ArrayParam):
-                self.arrays.append((index[param.buffer], positions[param.name]))
-            elif param.name in positions and type(call.arguments[param.name]) is float:
-                single = param.value.type is ir.F32
-                self.floats.append((index[param.value], positions[param.name], single))
+                array = call.arrays[name]
+                self._places.append(index[param.buffer])
+                self._positions.append(position)
+                self.reaches.append(layout.reach(array.shape, array.strides, array.dtype.itemsize))
+            elif param and type(call.arguments[name]) is float:
+                self._floats.append((index[param.value], position, param.value.type is ir.F32))
+        # Otherwise the arrays of an alias group must be given as one `Memory`.
+        self.allows_overlap = self._enqueue is not None or all(
+            isinstance(call.arguments[name], DeviceArray) for name in call.arrays
+        )
 
-    @classmethod
-    def of(cls, call: Call, args: Sequence[object]) -> Repeat | None:
-        """None unless the arguments were given in order, used in place, and floats stay floats."""
-        if not (call.arrays and call.binding.placement.in_place and math.prod(call.grid)):
-            return None
-        positions = dict(zip(call.arguments, range(len(args)), strict=False))
-        scalars = {
-            p.name: p.value.type
-            for p in call.binding.compiled.function.params
-            if isinstance(p, ir.ScalarParam)
-        }
-        for name, at in positions.items():
-            if call.arguments[name] is not args[at]:
-                return None
-            if type(args[at]) is float and scalars.get(name) not in (ir.F32, ir.F64):
-                return None
-        return cls(call, positions) if call.arrays.keys() <= positions.keys() else None
-
-    def launch(self, args: Sequence[Any]) -> bool:
+    def launch(self, args: Sequence[Any], addresses: list[int], stream: int) -> bool:
         """False if it turns out to need the long way after all."""
-        if not self.is_current():
+        if not self._is_current():
             return False
-        values, backend = self.values.copy(), self.backend
-        for at, position in self.arrays:
-            values[at] = args[position]._pointer
-        for at, position, single in self.floats:
-            value = values[at] = ctypes.c_float(args[position]).value if single else args[position]
-            if value - value:  # an infinity or a NaN, which may be an overflow to report
+        values, backend = self._values.copy(), self._backend
+        for at, position, _ in self._floats:
+            value = values[at] = args[position]
+            if not -_F32_MAX <= value <= _F32_MAX:  # it may be an overflow to report
                 return False
         with backend.lock:
             if backend.has_fault():
                 devices.settle(backend)
-            outcome = self.program.launch(Launch(*self.shape, values))
+            if self._enqueue and not timeline.recorders:
+                for at, address in zip(self._places, addresses, strict=False):
+                    values[at] = address
+                self._enqueue(values, stream)
+                return True
+            self._fill(values, args, addresses)
+            launch = Launch(*self._shape, values, stream)
+            outcome = start(self._name, backend, self._program, launch)
         if outcome is not None:
             report(outcome)
         return True
+
+    def _fill(self, values: list[Any], args: Sequence[Any], addresses: list[int]) -> None:
+        for at, _, single in self._floats:
+            if single:
+                values[at] = float(np.float32(values[at]))
+        arrays = zip(self._places, self._positions, addresses, self.reaches, strict=True)
+        for at, position, address, (low, high) in arrays:
+            array = args[position]
+            if isinstance(array, DeviceArray):
+                values[at] = array._pointer
+            else:
+                values[at] = Pointer(Memory(address + low, high - low, array), -low)

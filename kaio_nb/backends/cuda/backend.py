@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
+import functools
 import itertools
+from importlib.resources import files
 
 from cuda.bindings import driver
 
@@ -11,7 +12,8 @@ from kaio_nb import ir
 from kaio_nb.backends.cuda.context import Context, DriverError
 from kaio_nb.backends.cuda.memory import Allocator, download, upload
 from kaio_nb.backends.cuda.program import CudaProgram
-from kaio_nb.backends.cuda.queue import BATCH, STREAM, Queue
+from kaio_nb.backends.cuda.queue import Queue
+from kaio_nb.backends.cuda.streams import DEFAULTS, STREAM, CudaMark, Owned
 from kaio_nb.backends.protocol import Backend, Bytes, Launch, Limits, Memory, Outcome, Program
 from kaio_nb.codegen import ptx
 from kaio_nb.errors import BackendUnavailable, KernelFault, LaunchError
@@ -19,7 +21,8 @@ from kaio_nb.frontends.protocol import Unread
 from kaio_nb.source import Source
 
 _DLPACK_CUDA = 2
-_LEGACY_STREAMS = (0, 1)
+_TIMED_AT_ONCE = 32
+_QUEUEING_NS = 100_000  # ample for the host to queue one launch and one mark
 # The driver compiles for the GPU at hand. These are the targets for which our PTX differs.
 _TARGETS = (80, 75, 70)
 
@@ -52,6 +55,7 @@ class CudaBackend(Backend):
                 f"{self.device} is too old: the cuda backend needs sm_70 (Volta) or later",
                 hint="the cpu backend runs the same kernels",
             )
+        self.target = ptx.target_for("sm_90a" if self.sm == 90 else self._arch)
         self.limits = Limits(shared_bytes=context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
         with context:
             self._queue = Queue(context)
@@ -60,8 +64,12 @@ class CudaBackend(Backend):
     def refusal(self, function: ir.Function) -> str | None:
         return "; ".join(self.context.lost) if self.context.lost else None
 
+    @property
+    def _arch(self) -> str:
+        return f"sm_{next(sm for sm in _TARGETS if sm <= self.sm)}"
+
     def load(self, function: ir.Function) -> CudaProgram:
-        arch = f"sm_{next(sm for sm in _TARGETS if sm <= self.sm)}"
+        arch = self._arch
         text = Source(ptx.write(function, arch).text, "<ptx>")
         return CudaProgram(self._queue, text, ptx.entry_name(function), function)
 
@@ -90,6 +98,7 @@ class CudaBackend(Backend):
         if nbytes:
             ends = to.address + to_offset, source.address + offset
             with self.context:
+                self._queue.streams.join()
                 self.context.call(driver.cuMemcpyDtoDAsync, *ends, nbytes, STREAM)
 
     def wait(self) -> Outcome | None:
@@ -112,33 +121,41 @@ class CudaBackend(Backend):
             ) from None
 
     def follow(self, stream: int) -> None:
-        if stream not in _LEGACY_STREAMS:
+        if stream not in DEFAULTS:
             with self.lock, self.context:
-                self._queue.follow(stream)
+                self._queue.streams.order(stream, STREAM)
+
+    def new_stream(self) -> tuple[int, object]:
+        with self.context:
+            stream = Owned(self._queue.streams.new(), driver.cuStreamDestroy, self._queue.when_idle)
+        return stream.handle, stream
+
+    def mark(self, stream: int) -> CudaMark:
+        with self.context:
+            if stream in DEFAULTS:
+                self._queue.streams.join()
+            mark = CudaMark(self.context, self._queue.when_idle, stream)
+            if stream not in DEFAULTS:
+                self._queue.streams.used(stream)
+        return mark
 
     def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:
         """By the GPU's own clock. A fault stays for the next `wait`."""
-        call, seconds = self.context.call, []
-        # Newer bindings ask for a form of this function that drivers before 570 lack.
-        elapsed, milliseconds = (
-            self.context.entry_point("cuEventElapsedTime", 2000),
-            ctypes.c_float(),
-        )
-        with self.context:
-            events = [call(driver.cuEventCreate, 0) for _ in range(min(repeats, BATCH) + 1)]
-            try:
-                for done in range(0, repeats, BATCH):
-                    marks = events[: min(repeats - done, BATCH) + 1]
-                    call(driver.cuEventRecord, marks[0], STREAM)
-                    for mark in marks[1:]:
-                        program.launch(launch)
-                        call(driver.cuEventRecord, mark, STREAM)
-                    self._queue.drain()
-                    for pair in itertools.pairwise(ctypes.c_void_p(int(mark)) for mark in marks):
-                        if result := elapsed(ctypes.byref(milliseconds), *pair):
-                            raise self.context.error(result, "to time a launch")
-                        seconds.append(milliseconds.value / 1000)
-            finally:
-                for event in events:
-                    driver.cuEventDestroy(event)
+        seconds: list[float] = []
+        for done in range(0, repeats, _TIMED_AT_ONCE):
+            count = min(repeats - done, _TIMED_AT_ONCE)
+            self._delay.launch(Launch((1, 1, 1), (1, 1, 1), 0, [(count + 1) * _QUEUEING_NS]))
+            marks = [self.mark(0)]
+            for _ in range(count):
+                program.launch(launch)
+                marks.append(self.mark(0))
+            with self.context:
+                self._queue.drain()
+            seconds += [end.seconds_since(start) for start, end in itertools.pairwise(marks)]
         return seconds
+
+    @functools.cached_property
+    def _delay(self) -> CudaProgram:
+        text = Source(files(__package__).joinpath("delay.ptx").read_text("utf-8"))
+        length = ir.ScalarParam("nanoseconds", ir.Temp(ir.U64))
+        return self.load_ptx(text, "delay", ir.Function("delay", (length,), (), text))

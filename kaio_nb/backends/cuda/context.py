@@ -60,6 +60,7 @@ class Context:
     def __init__(self, index: int) -> None:
         self.lost: tuple[str, str] | None = None
         self.suspects: Callable[[], list[str]] = list  # the kernels that may still be running
+        self._entry_points: dict[str, Any] = {}
         try:
             self.call(driver.cuInit, 0)
             count = self.call(driver.cuDeviceGetCount)
@@ -108,12 +109,14 @@ class Context:
 
     def entry_point(self, name: str, version: int) -> Any:
         """The driver's function as it was in that version of CUDA, to be called through ctypes."""
+        if name in self._entry_points:
+            return self._entry_points[name]
         address = self.call(driver.cuGetProcAddress, name.encode(), version, 0)
         if not address:
             raise BackendUnavailable(
                 f"the NVIDIA driver is too old: it has no {name}", hint="update it to 525 or later"
             )
-        return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        return self._entry_points.setdefault(name, ctypes.CFUNCTYPE(ctypes.c_int)(int(address)))
 
     def error(self, result: int, doing: str) -> Exception:
         name = driver.cuGetErrorName(Result(result))[1].decode()

@@ -15,7 +15,8 @@ import numpy as np
 from cuda.bindings import driver
 
 from kaio_nb.backends.cuda.context import Context
-from kaio_nb.backends.cuda.queue import STREAM, Queue
+from kaio_nb.backends.cuda.queue import Queue
+from kaio_nb.backends.cuda.streams import STREAM
 from kaio_nb.backends.protocol import Bytes, Memory
 from kaio_nb.errors import KernelError
 
@@ -84,6 +85,7 @@ class Allocator:
             self.queue.when_idle(driver.cuMemFree, address)
             return
         with contextlib.suppress(KernelError), self.context:
+            self.queue.streams.follow_all()
             driver.cuMemFreeAsync(address, STREAM)
             self.queue.freed = True
 

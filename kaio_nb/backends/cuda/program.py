@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import re
 import struct
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver
 
 from kaio_nb import ir
 from kaio_nb.backends.cuda.context import DriverError, Result
-from kaio_nb.backends.cuda.queue import BATCH, Description, Queue
-from kaio_nb.backends.protocol import Launch, Outcome, Program
-from kaio_nb.codegen import status
+from kaio_nb.backends.cuda.queue import BATCH, Description, Queue, Queued, Shape
+from kaio_nb.backends.cuda.streams import DEFAULTS, STREAM
+from kaio_nb.backends.cuda.tensor_maps import MapParameter
+from kaio_nb.backends.protocol import Launch, Outcome, Program, Resources
+from kaio_nb.codegen import occupancy, status
+from kaio_nb.codegen.ptx.tensor.needs import Needs
 from kaio_nb.errors import CompileError, Dim3, LaunchError
 from kaio_nb.frontends.protocol import Unread
 from kaio_nb.source import Source, Span
 
-# CUlaunchConfig: grid, block and shared bytes, then the default stream and no attributes.
-_CONFIG = "<7I28x"
+# CUlaunchConfig: grid, block and shared bytes, then the stream and no attributes.
+_CONFIG = "<7I4xQ16x"
+_VERSION = ("MAJOR", "MINOR")
 _CODES = {
     ir.BOOL: "?", ir.I8: "b", ir.U8: "B", ir.I16: "h", ir.U16: "H", ir.I32: "i", ir.U32: "I",
     ir.I64: "q", ir.U64: "Q", ir.F16: "e", ir.BF16: "H", ir.F32: "f", ir.F64: "d",
 }  # fmt: skip
 _LOG_BYTES = 16384
 _LOG_LINE = re.compile(r"line (\d+); (?:error|fatal)\s*: (.*)")
-
-
-@dataclass(frozen=True)
-class Resources:
-    """What one block needs. `occupancy` is the share of a multiprocessor's warps that can run."""
-
-    registers: int  # for each thread
-    local_bytes: int  # for each thread: local arrays and spilled registers
-    shared_bytes: int
-    blocks_per_multiprocessor: int
-    occupancy: float
 
 
 class CudaProgram(Program):
@@ -87,7 +81,12 @@ class CudaProgram(Program):
         arrays = (p for p in function.params if is_bare and isinstance(p, ir.ArrayParam))
         left_out = {value for array in arrays for value in (*array.shape, *array.strides)}
         passed = [at for at, value in enumerate((*layout, None, None)) if value not in left_out]
-        places = (ctypes.c_void_p * len(passed))(*(first + 8 * at for at in passed))
+        needs = Needs.of(function.body)
+        self._tile_bytes = needs.tile_bytes
+        self._maps = [MapParameter(context, described) for described in needs.maps]
+        addresses = [first + 8 * at for at in passed]
+        addresses[-2:-2] = [address for each in self._maps for address in each.addresses]
+        places = (ctypes.c_void_p * len(addresses))(*addresses)
         self._arguments = self._packed, ctypes.c_void_p(int(self._handle)), places, None
         self._start = context.entry_point("cuLaunchKernelEx", 11060)
 
@@ -111,44 +110,76 @@ class CudaProgram(Program):
                     queue.stop()
                 raise
 
+    def shortcut(
+        self, grid: Dim3, block: Dim3, shared_bytes: int
+    ) -> Callable[[list[Any], int], None] | None:
+        if self._prints or self._bf16s:
+            return None
+        return functools.partial(self._send, (*grid, *block, shared_bytes))
+
     def _enqueue(self, launch: Launch) -> None:
-        queue = self._queue
-        if queue.context.lost or queue.stopping or launch.shared_bytes > self._shared_limit:
-            self._prepare(launch)
         values: list[Any] = list(launch.values)
         for at in self._pointers:
             pointer = values[at]
             values[at] = pointer.memory.address + pointer.offset
         for at in self._bf16s:
             values[at] = ir.const(ir.BF16, values[at]).bits
-        grid, block, shared_bytes = launch.grid, launch.block, launch.shared_bytes
+        self._send((*launch.grid, *launch.block, launch.shared_bytes), values, launch.stream)
+
+    def _send(self, shape: Shape, values: list[Any], stream: int) -> None:
+        queue = self._queue
+        if self._tile_bytes:
+            shape = (*shape[:6], self._tile_bytes)
+        for each in self._maps:
+            each.update(values)
+        if queue.context.lost or queue.stopping or shape[6] > self._shared_limit:
+            self._prepare(shape[6])
         ticket = queue.ticket = queue.ticket + 1
-        self._pack(self._packed, 0, *grid, *block, shared_bytes, *values, ticket, queue.status)
-        queue.queued.append((ticket, self._description, grid, block, shared_bytes, values))
-        if self._start(*self._arguments):
-            self._retry(launch)
+        self._pack(self._packed, 0, *shape, stream, *values, ticket, queue.status)
+        entry = ticket, self._description, shape, values
+        if stream > 1 or queue.streams.ahead:
+            self._start_in_order(entry, stream)
+        else:
+            queue.queued.append(entry)
+            if self._start(*self._arguments):
+                self._retry()
         if not ticket % BATCH:
             with queue.context:
                 queue.end_batch()
 
-    def _prepare(self, launch: Launch) -> None:
+    def _start_in_order(self, entry: Queued, stream: int) -> None:
+        queue = self._queue
+        with queue.context:
+            if stream in DEFAULTS:
+                queue.streams.join()
+            else:
+                queue.streams.order(STREAM, stream)
+            queue.queued.append(entry)
+            try:
+                if self._start(*self._arguments):
+                    self._retry()
+            finally:
+                if stream not in DEFAULTS:
+                    queue.streams.used(stream)
+
+    def _prepare(self, shared_bytes: int) -> None:
         """More than 48 KB of shared memory has to be asked for."""
         queue, context = self._queue, self._queue.context
         with context:
             if queue.stopping:
                 queue.drain()
-            if launch.shared_bytes <= self._shared_limit:
+            if shared_bytes <= self._shared_limit:
                 return
-            total = launch.shared_bytes + self._attribute("SHARED_SIZE_BYTES")
+            total = shared_bytes + self._attribute("SHARED_SIZE_BYTES")
             if total > (limit := context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
                 raise LaunchError(
                     f"a block needs {total:,} bytes of shared memory, and this GPU has {limit:,}"
                 )
             attribute = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-            context.call(driver.cuFuncSetAttribute, self._handle, attribute, launch.shared_bytes)
-            self._shared_limit = launch.shared_bytes
+            context.call(driver.cuFuncSetAttribute, self._handle, attribute, shared_bytes)
+            self._shared_limit = shared_bytes
 
-    def _retry(self, launch: Launch) -> None:
+    def _retry(self) -> None:
         """The first try does not spend time on making our context current, as it mostly is."""
         context, entry = self._queue.context, self._queue.queued.pop()
         context.adopt_thread()
@@ -161,7 +192,7 @@ class CudaProgram(Program):
             most = self._attribute("MAX_THREADS_PER_BLOCK")
             if (
                 result == Result.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
-                or math.prod(launch.block) > most
+                or math.prod(entry[2][3:6]) > most
             ):
                 raise LaunchError(
                     f"{name} uses {self._attribute('NUM_REGS')} registers in each thread, and a "
@@ -173,17 +204,24 @@ class CudaProgram(Program):
 
     def resources(self, block: Dim3, shared_bytes: int = 0) -> Resources:
         context, threads = self._queue.context, math.prod(block)
-        self._prepare(Launch((1, 1, 1), block, shared_bytes, ()))
+        shared_bytes = self._tile_bytes or shared_bytes
+        self._prepare(shared_bytes)
         with context:
             count = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
             blocks = int(context.call(count, self._handle, threads, shared_bytes))
             warps = context.attribute("MAX_THREADS_PER_MULTIPROCESSOR") // 32
+            registers = self._attribute("NUM_REGS")
+            shared_bytes += self._attribute("SHARED_SIZE_BYTES")
+            arch = "".join(str(context.attribute(f"COMPUTE_CAPABILITY_{n}")) for n in _VERSION)
+            estimate = occupancy.estimate(arch, threads, registers, shared_bytes)
             return Resources(
-                self._attribute("NUM_REGS"),
+                registers,
                 self._attribute("LOCAL_SIZE_BYTES"),
-                self._attribute("SHARED_SIZE_BYTES") + shared_bytes,
+                shared_bytes,
                 blocks,
                 blocks * math.ceil(threads / 32) / warps,
+                context.attribute("MULTIPROCESSOR_COUNT"),
+                estimate.limit if estimate and estimate.blocks == blocks else "",
             )
 
     def _attribute(self, name: str) -> int:

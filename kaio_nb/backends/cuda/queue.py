@@ -1,7 +1,7 @@
 """The launches that are in flight: waiting for them, stopping them and reading what they reported.
 
-All work goes to the legacy default stream, which is also torch's and cupy's default, so that it is
-ordered with theirs. No call here blocks in the driver, where Ctrl-C could not reach it.
+Work goes to the legacy default stream, which is also torch's and cupy's default, unless a launch
+has a stream of its own. No call here blocks in the driver, where Ctrl-C could not reach it.
 """
 
 from __future__ import annotations
@@ -19,12 +19,11 @@ from cuda.bindings import driver
 from kaio_nb import ir
 from kaio_nb.backends import records
 from kaio_nb.backends.cuda.context import Context, Result
+from kaio_nb.backends.cuda.streams import STREAM, Streams
 from kaio_nb.backends.protocol import Launch, Memory, Outcome, Pointer
 from kaio_nb.codegen import status
 from kaio_nb.codegen.ptx import reports
-from kaio_nb.errors import Dim3
 
-STREAM = driver.CUstream(0)
 # The driver blocks once about 1,000 operations are queued, so at most two batches are let in.
 BATCH = 128
 _LAST_TICKET = 2**32 - BATCH
@@ -41,8 +40,9 @@ class Description:
     pointers: Sequence[int]
 
 
+Shape = tuple[int, int, int, int, int, int, int]  # grid, block and dynamic shared memory
 # A ticket, and the launch with addresses in place of arrays, so that it keeps no memory alive.
-Queued = tuple[int, Description, Dim3, Dim3, int, list[Any]]
+Queued = tuple[int, Description, Shape, list[Any]]
 
 
 class Queue:
@@ -63,9 +63,10 @@ class Queue:
         ctypes.c_uint64.from_address(self._host + 8).value = 1
         self._empty = np.zeros(status.FIRST_PRINT, np.uint64)
         self._empty[reports.NOTICE] = int(call(driver.cuMemHostGetDevicePointer, self._host, 0))
-        self._aside = call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.streams = Streams(context)
+        self._aside = self.streams.new()
         untimed = int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        self._batch, self._link = (call(driver.cuEventCreate, untimed) for _ in range(2))
+        self._batch = call(driver.cuEventCreate, untimed)
         self._reset()
         context.suspects = self._names
 
@@ -80,6 +81,7 @@ class Queue:
     def end_batch(self) -> None:
         """Wait for the batch before the one just queued, and forget it unless it may be needed."""
         self._await(driver.cuEventQuery, self._batch)
+        self.streams.join()
         self.context.call(driver.cuEventRecord, self._batch, STREAM)
         if not self._notice.value:
             while len(self.queued) > BATCH:
@@ -87,12 +89,9 @@ class Queue:
         if self.ticket >= _LAST_TICKET:
             self.ticket = 0
 
-    def follow(self, stream: int) -> None:
-        self.context.call(driver.cuEventRecord, self._link, stream)
-        self.context.call(driver.cuStreamWaitEvent, STREAM, self._link, 0)
-
     def drain(self) -> None:
         """Let all work finish. A fault stays recorded."""
+        self.streams.join()
         self._await(driver.cuStreamQuery, STREAM)
         if self.stopping:
             self._reset()
@@ -115,6 +114,7 @@ class Queue:
 
     def wait_for_prints(self) -> Outcome:
         """The outcome of the only queued launch."""
+        self.streams.join()
         self._await(driver.cuStreamQuery, STREAM)
         return self._collect(self.queued[-1])
 
@@ -146,6 +146,7 @@ class Queue:
         flag = self.status + 8 * status.INTERRUPT
         # A copy needs no multiprocessor, as a memset might, and the kernel may hold them all.
         self.context.call(driver.cuMemcpyHtoDAsync, flag, self._host + 8, 8, self._aside)
+        self.streams.join()
         self._poll(driver.cuStreamQuery, STREAM)
         self._reset()
 
@@ -167,7 +168,7 @@ class Queue:
             rows = self._read(status.FIRST_PRINT, count * status.RECORD_WORDS)
         finally:
             self._reset()
-        _, kernel, grid, block, shared_bytes, values = launch
+        _, kernel, shape, values = launch
         for at in kernel.pointers:
             values[at] = Pointer(Memory(values[at], 0, None), 0)
         decoded = (
@@ -176,7 +177,7 @@ class Queue:
         )
         return Outcome(
             kernel.function,
-            Launch(grid, block, shared_bytes, values),
+            Launch(shape[:3], shape[3:6], shape[6], values),
             records.decode(header[status.FAULT :], kernel.sites),
             [record for record in decoded if record],
             header[status.PRINTS] - count,

@@ -1,0 +1,1 @@
+"""Timing, tuning, comparing and tracing. Nothing here changes the caller's arrays."""

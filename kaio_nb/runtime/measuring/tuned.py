@@ -1,0 +1,245 @@
+"""`autotune`: a kernel that finds its best launch for each kind of input, and remembers it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from kaio_nb import cache, ir
+from kaio_nb.errors import BackendUnavailable, KernelError, LaunchError
+from kaio_nb.runtime import arguments, devices
+from kaio_nb.runtime.call import Call, plan
+from kaio_nb.runtime.device_array import DeviceArray
+from kaio_nb.runtime.kernels import Kernel
+from kaio_nb.runtime.measuring.space import SHAPES, Candidate, Names, Rule, label, size_class
+from kaio_nb.runtime.measuring.space import candidates as list_candidates
+from kaio_nb.runtime.measuring.tuning import Tuning, search
+
+_MAX_CHOICES = 1024
+
+
+def autotune(
+    kernel: Kernel,
+    space: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    *,
+    grid: Any = None,
+    block: Any = None,
+    shared_bytes: Any = 0,
+    when: Callable[..., bool] | None = None,
+    tolerance: float | None = None,
+) -> TunedKernel:
+    """Make a kernel that launches with the fastest of the candidates in `space`.
+
+    `space` is a dict of lists, of which every combination is tried, or a list of dicts. Its names
+    are `block`, `grid`, `shared_bytes`, `const` parameters and constants that the kernel uses::
+
+        fast = autotune(matmul, {"TILE": [16, 8, 32]}, block=lambda TILE: (TILE, TILE))
+        fast(a, b, out)
+
+    `grid`, `block`, `shared_bytes` and `when` may be functions. Each is given what it names of the
+    kernel's arguments, the candidate, `block`, and `backend`, a name. Where `when` is false, the
+    first candidate is launched and nothing is tuned. Floats agree within `tolerance`.
+    """
+    if not isinstance(kernel, Kernel):
+        raise LaunchError(
+            f"autotune takes a kernel, not a {type(kernel).__name__}",
+            hint="pass the kernel's name alone, with no [grid, block]",
+        )
+    rules = {"block": block, "grid": grid, "shared_bytes": shared_bytes, "when": when or True}
+    return TunedKernel(kernel, list_candidates(space), rules, tolerance)
+
+
+class TunedKernel:
+    """Call it with the kernel's arguments, less those that are tuned.
+
+    The first call with each class of shapes on each device tunes, unless the disk has its winner.
+    `last` is the latest `Tuning`, if there has been one.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        candidates: Sequence[Candidate],
+        rules: Mapping[str, Any],
+        tolerance: float | None,
+    ) -> None:
+        self.kernel, self._candidates, self._tolerance = kernel, candidates, tolerance
+        self.last: Tuning | None = None
+        self._constants = [name for name in candidates[0] if name not in SHAPES]
+        self._variants: dict[int, Kernel] = {}
+        self._winners: dict[str, Candidate] = {}
+        self._choices: dict[Hashable, tuple[Candidate, str, Callable[[], bool]]] = {}
+        default = self._variant(candidates[0])
+        for parameter in default.parameters:
+            if parameter.name in self._constants and parameter.kind != "const":
+                message = f"{parameter.name} cannot be tuned: it is not a compile-time parameter"
+                raise LaunchError(message, parameter.span, f"write {parameter.name}: const")
+        self._parameters = [p for p in default.parameters if p.name not in self._constants]
+        self._positional = arguments.positional(default.parameters, default.constants, 0)
+        self._presets = arguments.presets(default.parameters, default.constants)
+        known = [*(p.name for p in self._parameters), *candidates[0], "block", "backend"]
+        self._rules = {what: Rule(what, rule, dict.fromkeys(known)) for what, rule in rules.items()}
+        for what in SHAPES:
+            if what in candidates[0] and self._rules[what].value:
+                raise LaunchError(f"{what} is both tuned and given", hint="leave one of them out")
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.name}, tuned over {', '.join(self._candidates[0])}>"
+
+    def __call__(
+        self,
+        /,
+        *args: object,
+        backend: str | None = None,
+        checked: bool = True,
+        stream: object = None,
+        **kwargs: object,
+    ) -> None:
+        key = (
+            devices.requested(backend),
+            checked,
+            *kwargs,
+            *map(_glance, (*args, *kwargs.values())),
+        )
+        choice = self._choices.get(key)
+        if choice is None or not choice[2]():
+            if len(self._choices) >= _MAX_CHOICES:
+                self._choices.clear()
+            choice = self._choices[key] = self._choose(self._match(args, kwargs), backend, checked)
+        candidate, backend, _ = choice
+        names = {**self._presets, **dict(zip(self._positional, args, strict=False)), **kwargs}
+        grid, block, shared_bytes = self._shape(candidate, names, backend)
+        options = grid, block, backend, shared_bytes, checked
+        self._variant(candidate)._launch(options, stream, *args, **kwargs)
+
+    def tune(
+        self, /, *args: object, backend: str | None = None, checked: bool = True, **kwargs: object
+    ) -> Tuning:
+        """Try every candidate now, on copies of the arrays, and keep the winner for later calls."""
+        names = self._match(args, kwargs)
+        tuning = self._search(self._first_call(names, backend, checked)[1], names)
+        self._choices.clear()
+        return tuning
+
+    def _match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+        default = self._variant(self._candidates[0])
+        span, constants = default.definition.span, default.constants
+        if tuned := [name for name in kwargs if name in self._candidates[0] or name in SHAPES]:
+            raise LaunchError(f"a tuned kernel chooses its own {tuned[0]}", span)
+        return arguments.match(default.name, span, self._parameters, constants, args, kwargs)
+
+    def _choose(
+        self, names: Names, backend: str | None, checked: bool
+    ) -> tuple[Candidate, str, Callable[[], bool]]:
+        first, call = self._first_call(names, backend, checked)
+        backend, is_current = call.backend.name, call.binding.compiled.lowered.is_current
+        wanted = self._rules["when"]({**names, **first, "block": call.block, "backend": backend})
+        has_choice = len(self._candidates) > 1 and call.backend.optimises and 0 not in call.grid
+        if not (wanted and has_choice) or os.environ.get("KAIO_TUNE") == "0":
+            return first, backend, is_current
+        winner = self._winner(self._class(call)) or self._search(call, names).best
+        return winner, backend, is_current
+
+    def _winner(self, key: str) -> Candidate | None:
+        if key not in self._winners and (data := cache.Entry("winner", key).read()):
+            self._winners[key] = self._candidates[int(data)]
+        return self._winners.get(key)
+
+    def _search(self, call: Call, names: Names) -> Tuning:
+        planner = partial(self._plan, names=names, backend=call.backend.name, checked=call.checked)
+        tuning = self.last = search(self.kernel.name, self._candidates, planner, self._tolerance)
+        key = self._class(call)
+        best = self._winners[key] = tuning.best
+        at = next(at for at, candidate in enumerate(self._candidates) if candidate is best)
+        cache.Entry("winner", key).write(b"%d" % at)
+        return tuning
+
+    def _first_call(
+        self, names: Names, backend: str | None, checked: bool
+    ) -> tuple[Candidate, Call]:
+        """The first candidate that can be launched. Its plan says which backend they all use."""
+        errors = []
+        guess = devices.requested(backend)
+        if guess == "auto":
+            homes = (v.backend for v in names.values() if isinstance(v, DeviceArray))
+            guess = next(homes, None) or next(devices.candidates(None)).name
+        for candidate in self._candidates:
+            try:
+                return candidate, self._plan(candidate, names, guess, checked, backend or "")
+            except BackendUnavailable:
+                raise
+            except KernelError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _plan(
+        self,
+        candidate: Candidate,
+        names: Names,
+        backend: str,
+        checked: bool,
+        asked: str | None = None,
+    ) -> Call:
+        grid, block, shared_bytes = self._shape(candidate, names, backend)
+        backend = backend if asked is None else asked
+        return plan(self._variant(candidate), names, grid, block, backend, shared_bytes, checked)
+
+    def _shape(self, candidate: Candidate, names: Names, backend: str) -> tuple[Any, Any, Any]:
+        rules, known = self._rules, {**names, **candidate, "backend": backend}
+        block = known["block"] = (
+            candidate["block"] if "block" in candidate else rules["block"](known)
+        )
+        grid = candidate["grid"] if "grid" in candidate else rules["grid"](known)
+        if "shared_bytes" in candidate:
+            return grid, block, candidate["shared_bytes"]
+        return grid, block, rules["shared_bytes"](known)
+
+    def _variant(self, candidate: Candidate) -> Kernel:
+        """Candidates that differ only in shape share one, and its compiled code."""
+        variant = self._variants.get(id(candidate))
+        if variant is None:
+            kernel, own = self.kernel, {name: candidate[name] for name in self._constants}
+            constants = {**kernel.constants, **own}
+            same = (k for k in self._variants.values() if _same(own, k.constants))
+            variant = next(same, None) or Kernel(kernel.module, kernel.definition, constants)
+            variant._launched = True  # a notebook would save its first check, shape and all
+            self._variants[id(candidate)] = variant
+        return variant
+
+    def _class(self, call: Call) -> str:
+        """All that a winner is kept under. The IR stands for the helpers and constants too."""
+        sizes = [size_class(n) for n in call.binding.integers() if n is not None]
+        texts = call.kernel.module.source.text, ir.show(call.function)
+        space = [label(candidate) for candidate in self._candidates]
+        rules = [_rule_key(rule.value) for rule in self._rules.values()]
+        backend = call.backend.name.partition(":")[0], call.backend.device
+        kinds = call.binding.types, sizes, call.checked
+        return ascii((texts, space, rules, self._tolerance, backend, kinds))
+
+
+def _same(own: Candidate, constants: Mapping[str, object]) -> bool:
+    return all(repr(constants[name]) == repr(value) for name, value in own.items())
+
+
+def _rule_key(rule: object) -> object:
+    """A function counts by its code, which is the same in the next process."""
+    code = getattr(rule, "__code__", None)
+    if code is None:
+        return None if callable(rule) else rule
+    return code.co_code, code.co_names, [c for c in code.co_consts if not hasattr(c, "co_code")]
+
+
+def _glance(value: Any) -> Hashable:
+    """Arguments that look alike here have the same winner."""
+    kind = type(value)
+    if kind is DeviceArray:
+        return value._form
+    if kind is float:
+        return None
+    if (extents := getattr(value, "shape", None)) is not None and kind is not type:
+        strides = value.stride() if hasattr(kind, "stride") else getattr(value, "strides", None)
+        where = str(getattr(value, "device", ""))
+        return kind, extents, strides, getattr(value, "dtype", None), where, extents or str(value)
+    return (kind, value) if kind in (int, bool) else (kind, repr(value))

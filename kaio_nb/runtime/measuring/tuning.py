@@ -1,0 +1,143 @@
+"""Tries each candidate of a tuned kernel, and picks the fastest of those that agree."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kaio_nb.errors import BackendUnavailable, KernelError
+from kaio_nb.runtime.call import Call
+from kaio_nb.runtime.measuring.agreement import difference, usual_tolerance
+from kaio_nb.runtime.measuring.rehearsal import Outputs, Rehearsal
+from kaio_nb.runtime.measuring.shown import Shown, columns, progress, time_text
+from kaio_nb.runtime.measuring.space import Candidate, label
+
+_RUNS, _SECONDS = 9, 0.05
+# Those within this factor of the best are timed again, in turns, so that noise picks no winner.
+_CLOSE, _FINALISTS, _ROUNDS = 1.2, 4, 3
+_KEPT_RESULTS = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate: its median time, or why it was `rejected`."""
+
+    candidate: Candidate
+    seconds: float | None = None
+    rejected: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Shown):
+    """`best` is the fastest candidate. `trials` has them all, in the order given."""
+
+    kernel: str
+    backend: str
+    device: str
+    trials: tuple[Trial, ...]
+
+    @property
+    def best(self) -> Candidate:
+        return min(self.trials, key=lambda t: (t.seconds is None, t.seconds or 0)).candidate
+
+    def __repr__(self) -> str:
+        best, rows = self.best, []
+        for trial in self.trials:
+            time = "rejected" if trial.seconds is None else time_text(trial.seconds)
+            remark = trial.rejected or "fastest" * (trial.candidate is best)
+            rows.append((f"  {label(trial.candidate)}", time, remark))
+        return f"{self.kernel} on {self.backend}: {label(best)} is fastest\n{columns(rows)}"
+
+
+def search(
+    name: str,
+    candidates: Sequence[Candidate],
+    plan: Callable[[Candidate], Call],
+    tolerance: float | None,
+) -> Tuning:
+    """If no candidate works, the first one's error is raised."""
+    errors: dict[int, KernelError] = {}
+    planned: dict[int, Call] = {}
+    for at, candidate in enumerate(candidates):
+        with _rejecting(at, errors):
+            planned[at] = plan(candidate)
+    if not planned:
+        raise _all_failed(errors)
+    rehearsal = Rehearsal(list(planned.values()))
+    calls = dict(zip(planned, rehearsal.calls, strict=True))
+    votes = _Votes(usual_tolerance(calls.values()) if tolerance is None else tolerance)
+    samples: dict[int, list[float]] = {}
+    with progress(f"Tuning {name}", len(calls)) as advance:
+        for at, call in calls.items():
+            advance(label(candidates[at]))
+            with _rejecting(at, errors):
+                outputs = rehearsal.run(call)
+                samples[at] = rehearsal.time(call, _RUNS, _SECONDS)
+                votes.cast(at, outputs)
+        if not samples:
+            raise _all_failed(errors)
+        reasons = votes.dissent() | {at: _reason(error) for at, error in errors.items()}
+        medians = {at: statistics.median(s) for at, s in samples.items() if at not in reasons}
+        ranked = sorted(medians, key=medians.__getitem__)[:_FINALISTS]
+        close = [at for at in ranked if medians[at] <= _CLOSE * medians[ranked[0]]]
+        for at in close * _ROUNDS if len(close) > 1 and medians[close[0]] < _SECONDS else ():
+            samples[at] += rehearsal.time(calls[at], _RUNS, _SECONDS)
+            medians[at] = statistics.median(samples[at])
+    trials = (Trial(c, medians.get(at), reasons.get(at, "")) for at, c in enumerate(candidates))
+    backend = rehearsal.calls[0].backend
+    return Tuning(name, backend.name, backend.device, tuple(trials))
+
+
+@contextmanager
+def _rejecting(at: int, errors: dict[int, KernelError]) -> Iterator[None]:
+    try:
+        yield
+    except BackendUnavailable:
+        raise
+    except KernelError as error:
+        errors[at] = error.with_traceback(None)
+
+
+def _all_failed(errors: dict[int, KernelError]) -> KernelError:
+    error = errors[min(errors)]
+    error.detail = f"{error.detail}\nno candidate works, and this is the first one's error".lstrip()
+    return error
+
+
+def _reason(error: KernelError) -> str:
+    return f"line {error.line}: {error.message}" if error.line else error.message
+
+
+class _Votes:
+    """The result that most candidates give is taken as right, and on a tie the earliest."""
+
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance = tolerance
+        self._groups: list[tuple[Outputs, list[int]]] = []
+        self._strays: list[int] = []
+
+    def cast(self, at: int, outputs: Outputs) -> None:
+        for result, members in self._groups:
+            if not self._difference(outputs, result):
+                members.append(at)
+                return
+        if len(self._groups) == _KEPT_RESULTS:
+            least = min(range(1, _KEPT_RESULTS), key=lambda n: len(self._groups[n][1]))
+            self._strays += self._groups.pop(least)[1]
+        self._groups.append((outputs, [at]))
+
+    def dissent(self) -> dict[int, str]:
+        right, _ = max(self._groups, key=lambda group: len(group[1]))
+        reasons = dict.fromkeys(self._strays, "its results differ from the others'")
+        for result, members in self._groups:
+            if result is not right:
+                reasons |= dict.fromkeys(members, self._difference(result, right))
+        return reasons
+
+    def _difference(self, got: Outputs, wanted: Outputs) -> str:
+        if got.keys() != wanted.keys():
+            return f"it writes {', '.join(got) or 'nothing'}, not {', '.join(wanted) or 'nothing'}"
+        found = (difference(name, got[name], wanted[name], self._tolerance) for name in got)
+        return next(filter(None, found), "")

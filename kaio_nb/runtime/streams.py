@@ -1,0 +1,44 @@
+"""Finds the CUDA stream for a launch. A stream is its handle here, and 0 is the default one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from kaio_nb.errors import LaunchError
+
+
+def handle_of(stream: Any) -> int | None:
+    """None where none was given, which numba spells 0."""
+    if stream is None or (type(stream) is int and stream == 0):
+        return None
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for name in ("cuda_stream", "ptr"):  # torch and cupy, before they had that protocol
+        if hasattr(stream, name) and hasattr(stream, "synchronize"):
+            return int(getattr(stream, name))
+    raise LaunchError(
+        f"a {type(stream).__name__} is not a stream",
+        hint="pass a stream of torch, cupy or numba, or one from kaio_nb.cuda.stream()",
+    )
+
+
+def torch_stream(device: int) -> int:
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+
+
+def cupy_stream(device: int) -> int:
+    return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+def current(arguments: Iterable[Any]) -> int:
+    """The current stream of the first library that has an array on a GPU among the arguments."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    ndarray = getattr(sys.modules.get("cupy"), "ndarray", ())
+    for argument in arguments:
+        if isinstance(argument, tensor) and argument.is_cuda:  # type: ignore[attr-defined]
+            return torch_stream(argument.get_device())  # type: ignore[attr-defined]
+        if isinstance(argument, ndarray):
+            return cupy_stream(argument.device.id)  # type: ignore[attr-defined]
+    return 0
