@@ -90,6 +90,8 @@ class Plan:
             if s.name.startswith(("thread_idx", "lane_id")):
                 return False
         elif isinstance(s, (ir.Read, ir.Write)) and s.slot not in pending.slots:
+            if not self.phased.joint:  # nothing is kept, so each group sets its own variables
+                return False
             level = self.uniformity.slot(s.slot)
         else:
             return False
