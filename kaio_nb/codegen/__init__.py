@@ -22,6 +22,9 @@ REGISTRY = {
     "asm": ("llvm", "write_asm"),
     "wgsl": ("wgsl", "write"),
     "spirv": ("spirv", "write"),
+    "cuda": ("cpp.cuda", "write"),
+    "hip": ("cpp.hip", "write"),
+    "metal": ("cpp.metal", "write"),
 }
 
 
@@ -33,3 +36,10 @@ def writer(name: str) -> tuple[Target, Callable[[ir.Function, str | None], Listi
     path, function = REGISTRY[name]
     module = importlib.import_module(f"{__name__}.{path}")
     return module.TARGET, getattr(module, function)
+
+
+def target_at(name: str, arch: str | None) -> Target:
+    """The target of a listing for one architecture, where its module tells them apart."""
+    module = importlib.import_module(f"{__name__}.{REGISTRY[name][0]}")
+    target: Target = module.target_for(arch) if hasattr(module, "target_for") else module.TARGET
+    return target

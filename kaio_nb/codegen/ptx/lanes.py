@@ -19,9 +19,6 @@ from dataclasses import dataclass, field, replace
 from kaio_nb import ir
 from kaio_nb.passes.uniformity import Level, Uniformity
 
-WARP = 32
-FULL = ir.const(ir.U32, 2**WARP - 1)
-
 # The `via` of a barrier that is not one of the kernel's own, and so starts no phase.
 VOTE = "vote"
 
@@ -34,7 +31,7 @@ def add_masks(function: ir.Function, uniformity: Uniformity) -> ir.Body:
 
     A shuffle that is left can be done as PTX does it: none reads from an absent lane.
     """
-    masks = _Masks(uniformity)
+    masks = _Masks(uniformity, function.warp_size)
     last = max(i for i, s in enumerate(function.body) if masks.facts(s).warp_ops)
     masks.out.span = function.body[0].span
     masks.body(function.body[: last + 1], masks.launched(function))
@@ -43,7 +40,7 @@ def add_masks(function: ir.Function, uniformity: Uniformity) -> ir.Body:
 
 def parts(function: ir.Function, uniformity: Uniformity) -> bool:
     """Whether some lanes of a warp may wait at a block barrier that others skip and live on."""
-    return _Masks(uniformity).body_facts(function.body).parts
+    return _Masks(uniformity, function.warp_size).body_facts(function.body).parts
 
 
 def is_warp_op(s: ir.Statement) -> bool:
@@ -80,7 +77,9 @@ def _way(s: Exit) -> Way:
 
 
 class _Masks:
-    def __init__(self, uniformity: Uniformity) -> None:
+    def __init__(self, uniformity: Uniformity, width: int) -> None:
+        self.width, self.type = width, ir.integer(width // 8, signed=False)
+        self.full = ir.const(self.type, 2**width - 1)
         self.uniformity = uniformity
         self.out = ir.Builder()
         self.known: dict[ir.Statement, _Facts] = {}
@@ -128,24 +127,24 @@ class _Masks:
 
     def launched(self, function: ir.Function) -> ir.Operand:
         """The lanes that exist. A block's last warp may be short."""
-        if function.block and math.prod(function.block) % WARP == 0:
-            return FULL
-        if function.block and math.prod(function.block) < WARP:
-            return ir.const(ir.U32, 2 ** math.prod(function.block) - 1)
+        if function.block and math.prod(function.block) % self.width == 0:
+            return self.full
+        if function.block and math.prod(function.block) < self.width:
+            return ir.const(self.type, 2 ** math.prod(function.block) - 1)
         op = self.out.op
         x, y, z = (op(f"block_dim.{axis}") for axis in "xyz")
         row = op("add", op("mul", op("thread_idx.z"), y), op("thread_idx.y"))
-        first = op("and", op("add", op("mul", row, x), op("thread_idx.x")), -WARP)
-        left = self.out.cast(op("sub", op("mul", op("mul", x, y), z), first), ir.U32)
-        return self.named("not", op("shl", FULL, left))
+        first = op("and", op("add", op("mul", row, x), op("thread_idx.x")), -self.width)
+        left = self.out.cast(op("sub", op("mul", op("mul", x, y), z), first), self.type)
+        return self.named("not", op("shl", self.full, left))
 
     def named(self, name: str, *args: ir.Operand) -> ir.Temp:
-        dest = ir.Temp(ir.U32, "lanes")
+        dest = ir.Temp(self.type, "lanes")
         self.out.emit(ir.Op(dest, name, args, self.out.span))
         return dest
 
     def ballot(self, condition: ir.Operand, mask: ir.Operand) -> ir.Temp:
-        dest = ir.Temp(ir.U32, "lanes")
+        dest = ir.Temp(self.type, "lanes")
         self.out.emit(ir.Together(dest, "ballot", (condition,), self.out.span, mask))
         return dest
 
@@ -243,7 +242,7 @@ class _Masks:
         return any(ways) or (bool(ways) and facts.skips) or self.varies(*ir.operands(s))
 
     def thinning_loop(self, s: ir.Loop | ir.For, mask: ir.Operand) -> None:
-        out, turning = self.out, ir.Slot(ir.U32, "looping")
+        out, turning = self.out, ir.Slot(self.type, "looping")
         uneven = isinstance(s, ir.For) and self.varies(s.start, s.stop, s.step)
         out.write(turning, self.ballot(self.runs(s, first=True), mask) if uneven else mask)
         with out.nested() as body:
@@ -283,15 +282,15 @@ class _Masks:
     def shuffle(self, s: ir.Together, mask: ir.Operand) -> None:
         """PTX reads only five bits of the lane or distance, and gives garbage from absent lanes."""
         value, n = s.args
-        in_range = s.name == "shfl_idx" or (isinstance(n, ir.Const) and 0 <= n.value < WARP)
-        if mask is FULL and in_range:
+        in_range = s.name == "shfl_idx" or (isinstance(n, ir.Const) and 0 <= n.value < self.width)
+        if mask is self.full and in_range:
             self.out.emit(replace(s, members=mask))
             return
         op, lane = self.out.op, self.out.op("lane_id")
         if s.name == "shfl_idx":
-            source = op("and", n, WARP - 1)
+            source = op("and", n, self.width - 1)
         else:
             source = op({"shfl_up": "sub", "shfl_down": "add", "shfl_xor": "xor"}[s.name], lane, n)
-        bit = op("and", op("shr", mask, self.out.cast(source, ir.U32)), 1)
+        bit = op("and", op("shr", mask, self.out.cast(source, self.type)), 1)
         source = op("select", op("ne", bit, 0), source, lane)
         self.out.emit(ir.Together(s.dest, "shfl_idx", (value, source), s.span, mask))

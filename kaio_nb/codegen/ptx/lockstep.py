@@ -19,16 +19,22 @@ def keep_warps_whole(function: ir.Function) -> ir.Function:
     function = replace(function, body=guards_as_returns(function.body))
     if not lanes.parts(function, uniformity.analyse(function)):
         return function
+    return in_lockstep(function, phased=True)
+
+
+def in_lockstep(function: ir.Function, phased: bool) -> ir.Function:
+    """All threads reach every barrier and warp operation. If `phased`, they may wait apart."""
     b = ir.Builder()
-    control = Control(b, function, _Hardware(b, function.block), may_return=False)
-    control.lockstep = control.phased = True
+    control = Control(b, function, _Hardware(b, function), may_return=False)
+    control.lockstep, control.phased = True, phased
     control.run()
     return replace(function, body=b.body())
 
 
 class _Hardware(Warps):
-    def __init__(self, b: ir.Builder, block: tuple[int, int, int] | None) -> None:
-        super().__init__(b, block or (32, 1, 1), native=True)
+    def __init__(self, b: ir.Builder, function: ir.Function) -> None:
+        super().__init__(b, function.block or (32, 1, 1), native=True)
+        self.mask = ir.integer(function.warp_size // 8, signed=False)
 
     def barrier(self) -> None:
         self.b.emit(ir.Barrier("block", replace(self.b.span, via=lanes.VOTE)))
@@ -42,6 +48,6 @@ class _Hardware(Warps):
         assert active is not None
         b = self.b
         if name == "ballot":
-            return b.op(name, b.op("and", active, args[0]), type=ir.U32)
+            return b.op(name, b.op("and", active, args[0]), type=self.mask)
         present = b.op(name, b.cast(active, ir.I32), args[1])
         return b.op("select", b.op("ne", present, 0), b.op(name, *args), args[0])

@@ -168,6 +168,8 @@ class Control:
         """Whether its operands are the same in every thread, skipping or not."""
         if isinstance(s, ir.Op) and s.name.startswith(("thread_idx", "lane_id")):
             return False
+        if isinstance(s, ir.Op) and s.name in ("quot", "rem") and isinstance(s.args[1], ir.Temp):
+            return False  # it must stay behind the check of its divisor
         return not any(operand in self._varying for operand in ir.operands(s))
 
     def _lockstep(self, body: ir.Body) -> None:

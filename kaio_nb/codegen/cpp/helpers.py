@@ -1,0 +1,45 @@
+"""Picks the helper functions that a kernel calls from the `.h` files beside this one.
+
+Each paragraph there defines one name. `$inline` and `$u64` are as the dialect spells them, and the
+other `$` names are words of the status buffer.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from kaio_nb import ir
+from kaio_nb.codegen import status
+from kaio_nb.codegen.cpp.dialect import Dialect
+from kaio_nb.codegen.ptx.reports import LATEST, RANK
+
+_NAME = re.compile(r"\bkaio_\w+")
+_DEFINED = re.compile(r"struct (kaio_\w+)|(kaio_\w+)\(")
+_WORDS = {name: value for name, value in vars(status).items() if isinstance(value, int)}
+
+
+def needed(code: str, dialect: Dialect, known: dict[str, None]) -> Iterator[str]:
+    """The definitions that are not yet `known`, each after those that it uses."""
+    definitions = _definitions(dialect)
+    for name in _NAME.findall(code):
+        if name in definitions and name not in known:
+            known[name] = None
+            yield from needed(definitions[name], dialect, known)
+            yield definitions[name]
+
+
+@cache
+def _definitions(dialect: Dialect) -> dict[str, str]:
+    found = {}
+    for file in dialect.helper_files:
+        text = Template((Path(__file__).parent / file).read_text("ascii")).substitute(
+            _WORDS, RANK=RANK, LATEST=LATEST, inline=dialect.inline, u64=dialect.types[ir.U64]
+        )
+        for paragraph in text.strip().split("\n\n"):
+            if name := _DEFINED.search(paragraph):
+                found[name[1] or name[2]] = paragraph
+    return found
