@@ -56,6 +56,16 @@ shared: Any = _Name(
     "shape is a constant; 0 stands for the launch's dynamic shared memory.",
 )
 local: Any = _Name("local", "local(shape, dtype): an array of this thread's own, unset at first.")
+load_vector: Any = _Name(
+    "load_vector",
+    "load_vector(array, index, count): a tuple of `count` neighbours, read in one request. They "
+    "take at most 16 bytes, which is the default, and start at a multiple of `count`.",
+)
+store_vector: Any = _Name(
+    "store_vector",
+    "store_vector(array, index, values): write a tuple or a short local array to neighbouring "
+    "elements in one request, under the rules of `load_vector`.",
+)
 unroll: Any = _Name(
     "unroll", "`for k in unroll(range(4))` repeats the body, with `k` a constant in each copy."
 )
@@ -156,6 +166,16 @@ atomic_cas: Any = _Name(
     "of `expected`, and give the old element.",
 )
 fma: Any = _Name("fma", "fma(a, b, c): `a * b + c`, rounded once.")
+packed_add: Any = _Name(
+    "packed_add",
+    "packed_add(a, b): add two tuples of f16 or bf16, two items in each instruction. Each result "
+    "keeps that type. A single number stands for a tuple of it.",
+)
+packed_sub: Any = _Name("packed_sub", "packed_sub(a, b): `a - b`, in the way of `packed_add`.")
+packed_mul: Any = _Name("packed_mul", "packed_mul(a, b): `a * b`, in the way of `packed_add`.")
+packed_fma: Any = _Name(
+    "packed_fma", "packed_fma(a, b, c): `a * b + c` rounded once, in the way of `packed_add`."
+)
 rsqrt: Any = _Name("rsqrt", "rsqrt(x): `1 / sqrt(x)`.")
 popcount: Any = _Name("popcount", "popcount(x): the number of bits set in an integer.")
 leading_zeros: Any = _Name(
@@ -186,6 +206,53 @@ fast_cos: Any = _Name("fast_cos", "fast_cos(x): an approximate `cos`, in f32.")
 fast_tanh: Any = _Name("fast_tanh", "fast_tanh(x): an approximate `tanh`, in f32.")
 fast_sqrt: Any = _Name("fast_sqrt", "fast_sqrt(x): an approximate `sqrt`, in f32.")
 fast_rsqrt: Any = _Name("fast_rsqrt", "fast_rsqrt(x): an approximate `rsqrt`, in f32.")
+fragment: Any = _Name(
+    "fragment",
+    'fragment(shape, dtype, order="C"): a matrix of zeros, spread over the lanes of a warp. Each '
+    'lane sees its share as a local array. The second factor of `mma` has order "F".',
+)
+fragment_position: Any = _Name(
+    "fragment_position",
+    "fragment_position(fragment, i, j): the row and column of this lane's `fragment[i, j]`.",
+)
+load_fragment: Any = _Name(
+    "load_fragment",
+    "load_fragment(fragment, array, row, col): the warp fills it from `array[row:, col:]`, with "
+    "zeros past the edges.",
+)
+store_fragment: Any = _Name(
+    "store_fragment",
+    "store_fragment(fragment, array, row, col): the warp writes it to `array[row:, col:]`, up to "
+    "the edges.",
+)
+mma: Any = _Name("mma", "mma(total, a, b): `total += a @ b` for fragments, on the tensor cores.")
+shared_tile: Any = _Name(
+    "shared_tile",
+    "shared_tile(shape, dtype): a shared matrix, or a stack of them, laid out for the tensor "
+    "cores and for `copy_async`.",
+)
+copy_async: Any = _Name(
+    "copy_async",
+    "copy_async(tile, array, row, col): the block starts to fill the tile from "
+    "`array[row:, col:]`, with zeros past the edges.",
+)
+copy_wait: Any = _Name(
+    "copy_wait",
+    "copy_wait(n=0): wait until only the last `n` copies may be running. It is a barrier.",
+)
+mma_async: Any = _Name(
+    "mma_async",
+    "mma_async(total, a, b): the block starts `total += a @ b`. `b` is a tile, and `a` is a "
+    "fragment or a tile with 16 rows for each warp.",
+)
+mma_wait: Any = _Name(
+    "mma_wait", "mma_wait(n=0): wait until only the last `n` of `mma_async` may be running."
+)
+inline_ptx: Any = _Name(
+    "inline_ptx",
+    "inline_ptx(text, dtype, *values): run PTX on registers. `$0` is the result, and `$1` on are "
+    "the values. A tuple of types gives several results.",
+)
 
 __all__ = [name for name, value in list(globals().items()) if isinstance(value, _Name)]
 __all__.remove("bool")  # A star import must leave Python's own in place.

@@ -16,6 +16,7 @@ from kaio_nb.codegen.ptx.names import comment
 from kaio_nb.errors import BackendUnavailable, CompileError
 
 TARGET = ptx.TARGET
+target_for = ptx.target_for
 _DEFAULT_ARCH = "sm_90"
 _INSTALL = "pip install nvidia-cuda-nvcc-cu12 nvidia-cuda-nvdisasm, on Linux or Windows"
 _INSTRUCTION = re.compile(r"\s*/\*([0-9a-f]+)\*/\s*(.*?)\s*;")

@@ -82,6 +82,10 @@ class _Lifetimes:
             elif isinstance(s, (ir.Op, ir.Load, ir.Atomic, ir.Together)):
                 self.define(s.dest)
                 computed.add(s.dest)
+            elif isinstance(s, ir.Intrinsic):
+                for dest in s.dests:
+                    self.define(dest)
+                computed.update(s.dests)
             elif isinstance(s, ir.Read):
                 self.define(s.dest)
                 self.transfers.append((self.position, s, None))

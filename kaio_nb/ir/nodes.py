@@ -7,7 +7,7 @@ That decides which lanes take part in a warp operation.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from kaio_nb.errors import Dim3
 from kaio_nb.ir.values import Access, Buffer, Operand, Slot, Temp
@@ -90,6 +90,23 @@ class Together:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Intrinsic:
+    """An operation from the table in `intrinsics`, with any number of results.
+
+    `options` are its compile-time settings, and `reads` and `writes` the memory that it touches.
+    Passes replace it with plain statements, unless the target has instructions for it.
+    """
+
+    dests: tuple[Temp, ...]
+    name: str
+    args: tuple[Operand, ...]
+    span: Span
+    options: tuple[Any, ...] = ()
+    reads: tuple[Buffer, ...] = ()
+    writes: tuple[Buffer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Barrier:
     """Orders the memory accesses of a block, or of the lanes of a warp that reach it together.
 
@@ -131,7 +148,7 @@ class Print:
     span: Span
 
 
-FaultKind = Literal["out-of-bounds", "division-by-zero", "assertion", "misaligned"]
+FaultKind = Literal["out-of-bounds", "division-by-zero", "assertion", "misaligned", "race"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -221,7 +238,7 @@ class Return:
 
 Statement = (
     Op | Read | Write | Load | Store | Atomic | Together | Barrier | Fence | Print | Check
-    | If | Block | Loop | For | Break | Continue | Return
+    | If | Block | Loop | For | Break | Continue | Return | Intrinsic
 )  # fmt: skip
 Body = tuple[Statement, ...]
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kaio_nb.ir.types import BOOL, F16, F32, F64, I32, I64, SCALARS, U32, U64, Scalar
+from kaio_nb.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, SCALARS, U32, U64, Scalar
 
 INTS = frozenset({I32, U32, I64, U64})
 FLOATS = frozenset({F32, F64})
@@ -123,6 +123,17 @@ _declare(
     core=False,
 )
 _declare("fast_div fast_pow", "T T -> T", frozenset({F32}), "approximate", core=False)
+
+_declare("pack_halves", "T T -> u32", frozenset({F16, BF16}), "the first is low", core=False)
+_PACKED = "on each half of a u32, rounded once to that half's type"
+_declare(
+    "add_f16x2 sub_f16x2 mul_f16x2 add_bf16x2 sub_bf16x2 mul_bf16x2",
+    "T T -> T",
+    frozenset({U32}),
+    _PACKED,
+    core=False,
+)
+_declare("fma_f16x2 fma_bf16x2", "T T T -> T", frozenset({U32}), _PACKED, core=False)
 
 _declare(
     "shfl_idx shfl_up shfl_down shfl_xor",

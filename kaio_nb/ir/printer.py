@@ -17,6 +17,7 @@ from kaio_nb.ir.nodes import (
     For,
     Function,
     If,
+    Intrinsic,
     Label,
     Load,
     Loop,
@@ -94,7 +95,8 @@ class _Printer:
     def buffer(self, buffer: Buffer) -> str:
         shape = "dynamic" if buffer.shape is None else ", ".join(map(str, buffer.shape))
         data = f" = sha256 {hashlib.sha256(buffer.data).hexdigest()}" if buffer.data else ""
-        return f"{buffer.space} {self.name(buffer)}: {buffer.dtype}[{shape}]{data}"
+        space = "tiled" if buffer.tiled else buffer.space
+        return f"{space} {self.name(buffer)}: {buffer.dtype}[{shape}]{data}"
 
     def access(self, access: Access) -> str:
         terms = [
@@ -106,7 +108,8 @@ class _Printer:
         if not isinstance(access.offset, Const) or access.offset.value:
             terms.append(f"+{self.name(access.offset)}")
         unit = f" unit {access.unit}" if access.unit != access.type.size else ""
-        return f"{self.name(access.buffer)}[{', '.join(terms)}]{unit}"
+        part = " part {} of {}".format(*access.part) if access.part else ""
+        return f"{self.name(access.buffer)}[{', '.join(terms)}]{unit}{part}"
 
     def text(self, text: Text) -> str:
         return " ".join(
@@ -144,6 +147,10 @@ class _Printer:
             case Atomic():
                 place = self.access(s.access)
                 return f"{self.typed(s.dest)} = {s.name} {place}, {self.names_of(s.args)}"
+            case Intrinsic():
+                dests = ", ".join(map(self.typed, s.dests)) + " = " * bool(s.dests)
+                memory = "".join(f" {self.name(buffer)}" for buffer in s.reads + s.writes)
+                return f"{dests}{s.name}{list(s.options)}{memory} {self.names_of(s.args)}".rstrip()
             case Barrier():
                 return f"barrier {s.scope}"
             case Fence():

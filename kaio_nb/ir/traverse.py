@@ -14,6 +14,7 @@ from kaio_nb.ir.nodes import (
     Field,
     For,
     If,
+    Intrinsic,
     Load,
     Loop,
     Op,
@@ -47,6 +48,7 @@ def walk(body: Body) -> Iterator[Statement]:
 
 
 def defined(statement: Statement) -> Temp | None:
+    """An `Intrinsic` has its `dests` instead."""
     if isinstance(statement, (Op, Read, Load, Atomic, Together)):
         return statement.dest
     return statement.index if isinstance(statement, For) else None
@@ -64,7 +66,7 @@ def address_operands(access: Access) -> tuple[Operand, ...]:
 def operands(statement: Statement) -> tuple[Operand, ...]:
     """What the statement itself reads, leaving out its bodies."""
     match statement:
-        case Op():
+        case Op() | Intrinsic():
             return statement.args
         case Write():
             return (statement.value,)
@@ -117,6 +119,8 @@ def map_operands(statement: Statement, change: Callable[[Operand], Operand]) -> 
             return If(change(s.condition), s.then, s.otherwise, s.span)
         case For():
             return replace(s, start=change(s.start), stop=change(s.stop), step=change(s.step))
+        case Intrinsic():
+            return replace(s, args=tuple(map(change, s.args)))
     return s
 
 
@@ -136,11 +140,23 @@ def accesses(body: Body) -> Iterator[Load | Store | Atomic]:
 
 def buffers(body: Body) -> list[Buffer]:
     """The buffers that are accessed, in order of first use."""
-    return list(dict.fromkeys(s.access.buffer for s in accesses(body)))
+    found: dict[Buffer, None] = {}
+    for s in walk(body):
+        if isinstance(s, (Load, Store, Atomic)):
+            found[s.access.buffer] = None
+        elif isinstance(s, Intrinsic):
+            found.update(dict.fromkeys(s.reads + s.writes))
+    return list(found)
 
 
 def written_buffers(body: Body) -> set[Buffer]:
-    return {s.access.buffer for s in accesses(body) if not isinstance(s, Load)}
+    found: set[Buffer] = set()
+    for s in walk(body):
+        if isinstance(s, (Store, Atomic)):
+            found.add(s.access.buffer)
+        elif isinstance(s, Intrinsic):
+            found.update(s.writes)
+    return found
 
 
 def slots(body: Body) -> list[Slot]:
@@ -153,7 +169,8 @@ def _map_access(access: Access, change: Callable[[Operand], Operand]) -> Access:
         Axis(change(a.index), change(a.extent), change(a.stride), a.checked, a.text)
         for a in access.axes
     )
-    return Access(access.buffer, access.type, access.unit, change(access.offset), axes, access.name)
+    offset = change(access.offset)
+    return Access(access.buffer, access.type, access.unit, offset, axes, access.name, access.part)
 
 
 def _map_text(text: Text, change: Callable[[Operand], Operand]) -> Text:

@@ -63,6 +63,7 @@ class Buffer:
     const   Read-only, holding `data`.
 
     An `internal` buffer is the library's scratch space, which findings and counts leave out.
+    A `tiled` one is a stack of shared matrices, whose bytes a target may arrange as it likes.
     """
 
     name: str
@@ -74,6 +75,7 @@ class Buffer:
     data: bytes = field(default=b"", repr=False)
     internal: bool = False
     span: Span = field(default=NOWHERE, repr=False)
+    tiled: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -108,6 +110,10 @@ class Access:
     or let it run on, provided that it prints nothing more, reports no second fault and ends soon.
     Passes drop the checks that an earlier one implies, so such a thread must also touch no more
     memory, unless the target is one that `runs_past_faults`.
+
+    A `part` of (k, n) is element k of an aligned vector of n. Its n unchecked loads or stores
+    follow each other with only operations between, and no pass drops one, so a target may make
+    them in one instruction.
     """
 
     buffer: Buffer
@@ -116,6 +122,7 @@ class Access:
     offset: Operand
     axes: tuple[Axis, ...]
     name: str = ""
+    part: tuple[int, int] | None = None
 
     @property
     def checked(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kaio_nb.ir.intrinsics import INTRINSICS
 from kaio_nb.ir.nodes import (
     MAX_FIELDS,
     Atomic,
@@ -13,6 +14,7 @@ from kaio_nb.ir.nodes import (
     For,
     Function,
     If,
+    Intrinsic,
     Label,
     Load,
     Loop,
@@ -54,7 +56,8 @@ class _Verifier:
             if problem := self.problem(statement, labels, statement is body[-1]):
                 what = getattr(statement, "name", type(statement).__name__)
                 raise InvalidIR(f"{what} at line {statement.span.line}: {problem}")
-            if (temp := defined(statement)) is not None:
+            dests = statement.dests if isinstance(statement, Intrinsic) else (defined(statement),)
+            for temp in filter(None, dests):
                 self.seen.add(temp)
                 self.visible.add(temp)
                 local.append(temp)
@@ -105,6 +108,8 @@ def _well_typed(s: Statement) -> bool:
     match s:
         case Op() | Together() | Atomic():
             return _matches_table(s)
+        case Intrinsic():
+            return s.name in INTRINSICS
         case Read():
             return s.dest.type is s.slot.type
         case Write():

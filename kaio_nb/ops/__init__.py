@@ -12,6 +12,8 @@ from typing import Any
 
 # Each module, and the names that it holds. A module is imported when one of them is first used.
 _MODULES = {
+    "attention": "flash_attention",
+    "matrices": "matmul matmul_int4 qkv_projection",
     "sources": "source",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

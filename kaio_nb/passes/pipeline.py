@@ -7,6 +7,7 @@ from dataclasses import replace
 from kaio_nb import ir
 from kaio_nb.passes.dead_code import remove_dead_code
 from kaio_nb.passes.expansion import inline_library
+from kaio_nb.passes.intrinsics import has_intrinsics, lower_intrinsics, watch_intrinsics
 from kaio_nb.passes.local_arrays import split_local_arrays
 from kaio_nb.passes.narrowing import apply_proof
 from kaio_nb.passes.proof import Proof, find_proof
@@ -19,6 +20,8 @@ from kaio_nb.passes.whole_warps import fold_whole_warps
 
 def expand(function: ir.Function, target: Target) -> ir.Function:
     """Replace each operation that the target lacks with its definition, and change nothing else."""
+    if has_intrinsics(function):
+        function = run(watch_intrinsics, function)
     return run(inline_library, function, target)
 
 
@@ -28,6 +31,9 @@ def optimise(function: ir.Function, target: Target, checked: bool) -> ir.Functio
     function = _unrolled(run(simplify, function, checked), target)
     if (split := run(split_local_arrays, function)) is not function:
         function = run(simplify, split)
+    if has_intrinsics(function):
+        lowered = run(lower_intrinsics, run(remove_dead_code, function), target)
+        function = run(simplify, lowered, checked)
     return run(remove_dead_code, function)
 
 
@@ -43,7 +49,7 @@ def specialise(optimised: ir.Function, proof: Proof, target: Target) -> ir.Funct
     direction.
     """
     function = run(simplify, run(apply_proof, optimised, proof))
-    if (expanded := expand(function, target)) is not function:
+    if (expanded := run(inline_library, function, target)) is not function:
         function = _unrolled(run(simplify, expanded), target)
     if (folded := run(fold_whole_warps, function)) is not function:
         function = run(simplify, folded)

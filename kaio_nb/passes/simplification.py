@@ -141,6 +141,12 @@ class _Simplifier(Numbering):
         self.out.append(ir.Together(self.define(s.dest), s.name, args, s.span))
         self.memory.forget_all()
 
+    def intrinsic(self, s: ir.Intrinsic) -> None:
+        args = tuple(map(self.value, s.args))
+        self.out.append(replace(s, args=args, dests=tuple(map(self.define, s.dests))))
+        for buffer in s.writes:
+            self.memory.forget(buffer)
+
     def barrier(self, s: ir.Barrier | ir.Fence) -> None:
         self.out.append(type(s)(s.scope, s.span))  # type: ignore[arg-type]
         self.memory.forget_all()
@@ -327,6 +333,7 @@ _HANDLERS: dict[type, Callable[[_Simplifier, Any], None]] = {
     ir.Store: _Simplifier.store,
     ir.Atomic: _Simplifier.atomic,
     ir.Together: _Simplifier.together,
+    ir.Intrinsic: _Simplifier.intrinsic,
     ir.Barrier: _Simplifier.barrier,
     ir.Fence: _Simplifier.barrier,
     ir.Print: _Simplifier.print,

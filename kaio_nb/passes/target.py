@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from kaio_nb import ir
@@ -17,6 +17,7 @@ class Target:
 
     A constant loop is unrolled unasked while that gives at most `unroll_budget` statements.
     A target that `runs_past_faults` lets a thread go on after an access has failed its check.
+    One with matrix instructions has a pass to `lower` intrinsics, in place of the portable one.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Target:
     unroll_budget: int = 512
     warp_size: int = 32
     runs_past_faults: bool = False
+    lower: Callable[[ir.Function], ir.Function] | None = None
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,8 @@ class _Analysis:
                     self.load(s)
                 case ir.Atomic():
                     self.levels[s.dest] = Level.THREAD
+                case ir.Intrinsic():
+                    self.intrinsic(s)
                 case ir.Together():
                     self.together(s, place)
                 case ir.Barrier(scope="block"):
@@ -278,6 +280,11 @@ class _Analysis:
         ):
             # Warps run at different times, so in a racy kernel they see different values.
             self.levels[s.dest] = Level.WARP
+
+    def intrinsic(self, s: ir.Intrinsic) -> None:
+        """One with no operands that names a buffer only tells where or how that lies."""
+        if s.args or not s.reads:
+            self.levels.update(dict.fromkeys(s.dests, Level.THREAD))
 
     def together(self, s: ir.Together, place: _Place) -> None:
         if ir.OPERATIONS[s.name].effect == "block":

@@ -145,6 +145,8 @@ class Unrolling:
                         return True
                 for slot in self.summaries[s].written:
                     slots.pop(slot, None)
+            elif isinstance(s, ir.Intrinsic):
+                values.update(dict.fromkeys(s.dests))
             elif (dest := ir.defined(s)) is not None:
                 values[dest] = None
         return False
@@ -176,6 +178,8 @@ class Unrolling:
             case ir.For():
                 turns = turns_of(s.start, s.stop, s.step)
                 return math.inf if turns is None else max(1, _count(turns)) * self.weight(s)
+            case ir.Intrinsic():
+                return _LIBRARY_WEIGHT + len(s.args)
             case ir.Loop() | ir.Print():
                 return math.inf
         return 1

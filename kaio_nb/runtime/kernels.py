@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import sys
 import time
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from kaio_nb.runtime.measuring.benchmark import Benchmark
 
 _MAX_SPECIALISATIONS = 256
+_FORALL_BLOCK = 256
 # A check that was asked for may take this many times the steps of one that was not.
 ASKED_CHECK_FACTOR = 100
 
@@ -54,12 +56,22 @@ class Kernel:
     ) -> None:
         self.module, self.definition, self.constants = module, definition, dict(constants)
         self.name = self.__name__ = definition.name
+        self.__doc__ = getattr(definition, "doc", None) or self.__doc__
         self._compiled: dict[Specialisation, Compiled] = {}
         self._repeats = repeat.Repeats()
         self._launched = False
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(p.name for p in self.parameters)})>"
+
+    def __reduce__(self) -> str:
+        """Like a function, a kernel is its own copy, and is pickled by name."""
+        return self.name
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature([inspect.Parameter(p.name, kind) for p in self.parameters])
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -101,6 +113,15 @@ class Kernel:
         self._launch((grid, block, backend, shared_bytes, checked), stream, *args, **kwargs)
 
     __call__ = launch
+
+    def forall(
+        self, ntasks: int, tpb: int = 0, stream: object = 0, sharedmem: int = 0
+    ) -> Callable[..., None]:
+        """As in numba, a one-dimensional launch of at least `ntasks` threads, `tpb` to a block."""
+        if ntasks < 0:
+            raise LaunchError(f"forall cannot run {ntasks} tasks")
+        block = tpb or _FORALL_BLOCK
+        return self[-(-ntasks // block), block, stream, sharedmem]
 
     def _launch(
         self, options: tuple[Any, ...], stream: object, /, *args: object, **kwargs: object
@@ -172,7 +193,10 @@ class Kernel:
         checked: bool = True,
         **kwargs: object,
     ) -> str:
-        """The code for `target`. Example arguments give the types that are not declared."""
+        """The code for `target`. Example arguments give the types that are not declared.
+
+        Without them, such a kernel has the types that it was last compiled for.
+        """
         examples = self._match(args, kwargs) if args or kwargs else None
         return self.listing(target, arch, examples, block, checked).text
 
@@ -186,9 +210,13 @@ class Kernel:
     ) -> Listing:
         """Code for launches of any size. `examples` may cover only some of the parameters."""
         write, passes_target = codegen.writer(target)[1], codegen.target_at(target, arch)
-        compiled = self._compile(
-            Specialisation(self._types(examples or {}), passes_target.warp_size)
-        )
+        try:
+            types = self._types(examples or {})
+        except TypesNeeded:
+            if examples or not self._compiled:
+                raise
+            types = next(reversed(self._compiled)).arguments
+        compiled = self._compile(Specialisation(types, passes_target.warp_size))
         if listing := compiled.unread_listing(target):
             return listing
         block = self.definition.block if block is None else shape.dims(block, "block")
@@ -312,5 +340,5 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
     module = from_function(function)
     result = Kernel(module, next(iter(module.kernels.values())), {})
-    result.__doc__ = function.__doc__ or result.__doc__
+    result.__module__ = function.__module__
     return result

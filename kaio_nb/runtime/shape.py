@@ -61,11 +61,9 @@ def check_launch(function: ir.Function, grid: Dim3, shared_bytes: int, limits: L
         _check_axes(
             "grid", grid, function.grid_limit, "this kernel's 32-bit indices reach no further"
         )
-    static = (
-        sum(b.nbytes for b in ir.buffers(function.body) if b.space == "shared")
-        if shared_bytes
-        else 0
-    )
+    buffers = [b for b in ir.buffers(function.body) if b.space == "shared"]
+    may_be_large = shared_bytes or any(b.tiled for b in buffers)
+    static = sum(b.nbytes for b in buffers) if may_be_large else 0
     if static + shared_bytes > limits.shared_bytes:
         raise LaunchError(
             f"the launch needs {static + shared_bytes} bytes of shared memory, and the limit is "

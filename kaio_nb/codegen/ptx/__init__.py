@@ -4,10 +4,22 @@ Two rewrites come first: `lanes` gives each warp operation its mask, and `foldin
 does in one instruction. `writer` then goes through the statements in order.
 """
 
+from dataclasses import replace
+
 from kaio_nb.codegen.ptx.instructions import NATIVE
-from kaio_nb.codegen.ptx.writer import entry_name, write
+from kaio_nb.codegen.ptx.tensor import Lower
+from kaio_nb.codegen.ptx.writer import ARCHES, entry_name, write
 from kaio_nb.passes.target import Target
 
-TARGET = Target("ptx", NATIVE)
+TARGET = Target("ptx", NATIVE, lower=Lower(80))
 
-__all__ = ["TARGET", "entry_name", "write"]
+
+def target_for(arch: str | None) -> Target:
+    """Targets differ only in the matrix instructions that they may use."""
+    if arch not in ARCHES:
+        return TARGET
+    sm = 90 if arch == "sm_90a" else 80 if int(arch[3:].rstrip("a")) >= 80 else 75
+    return replace(TARGET, lower=Lower(sm))
+
+
+__all__ = ["TARGET", "entry_name", "target_for", "write"]

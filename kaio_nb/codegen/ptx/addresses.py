@@ -40,6 +40,7 @@ class Addresses:
         does not know that a 32-bit offset never wraps.
         """
         changing = {ir.defined(s) for s in ir.walk(loop.body)}
+        changing |= {d for s in ir.walk(loop.body) if isinstance(s, ir.Intrinsic) for d in s.dests}
         pointers: list[tuple[str, str]] = []
         for access in _own_accesses(loop.body):
             terms, _ = _terms(access)
@@ -96,7 +97,8 @@ class Addresses:
         """The operand, such as `[%x_ptr+16]`."""
         terms, offset = _terms(access)
         if self.spaces[access.buffer] != "global":
-            base = self._short(access, terms) if terms else self.symbols[access.buffer]
+            symbol = None if terms else self.symbols.get(access.buffer)
+            base = symbol or self._short(access, terms)
             offset = _wrapped(offset, ir.I32)
         else:
             stepped = self.known.get((access.buffer, access.unit, tuple(terms)))

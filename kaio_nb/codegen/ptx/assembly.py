@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from kaio_nb import ir
@@ -97,6 +98,15 @@ class Assembly:
         ):
             text += f"  // {', '.join(values)}"
         self.lines.append(Line(text, self.span, self.checking))
+
+    def verbatim(self, text: str) -> None:
+        """A line that is already PTX."""
+        if plain := re.fullmatch(r"([a-z][\w.:]*) +([^;]*);", text):
+            self.emit(*plain.groups())
+            return
+        if self.span is not self._heading:
+            self._head()
+        self.lines.append(Line(text if text.endswith(":") else INDENT + text, self.span))
 
     def compute(self, opcode: str, type: ir.Scalar, *operands: str, name: str = "") -> str:
         """Emit an instruction whose result goes to a new register."""

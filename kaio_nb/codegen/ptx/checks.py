@@ -3,17 +3,20 @@
 A branch between two loads would keep the second from starting until the first check is decided.
 So a check's branch is owed until the thread is about to do something that can be seen, or to
 overwrite a value that the report needs. Until then, loads are predicated on all checks so far.
+
+For the same reason, a loop that only gathers has no branch in its turns. It notes its first failed
+check, and reports that when it ends.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from kaio_nb import ir
 from kaio_nb.codegen import status
-from kaio_nb.codegen.ptx.assembly import Assembly
+from kaio_nb.codegen.ptx.assembly import HELD, Assembly
 from kaio_nb.codegen.ptx.reports import Reporters
 from kaio_nb.frontends.ptx import signature
 
@@ -25,6 +28,16 @@ class _Owed:
     holds: str
     label: str
     site: status.Site
+    kept: Mapping[ir.Operand, str] = field(default_factory=dict)  # copies from the failing turn
+
+
+@dataclass
+class _Gathering:
+    """`failed` holds the number of the first site to fail, and `varying` changes with the turn."""
+
+    failed: str
+    varying: Container[ir.Operand]
+    noted: list[_Owed] = field(default_factory=list)
 
 
 class Checks:
@@ -35,6 +48,7 @@ class Checks:
         self._owed: list[_Owed] = []
         self._needed: set[str] = set()
         self._stubs: list[_Owed] = []
+        self._gathering: _Gathering | None = None
         self._common: tuple[str, str] | None = None
         counts = sites and any(
             isinstance(s, ir.Barrier) and s.scope == "block" for s in ir.walk(body)
@@ -76,13 +90,32 @@ class Checks:
                 holds = self.out.compute("and.pred", ir.BOOL, holds, self.passed)
         self._owe(holds, site.kind, site)
 
+    @contextmanager
+    def gathering(self, loop: ir.For) -> Iterator[None]:
+        """Put this around a loop's turns and the jump back. It does nothing for most loops."""
+        if not _only_gathers(loop):
+            yield
+            return
+        out = self.out
+        with self.marked():
+            failed = out.compute("mov.u32", ir.U32, "0", name="failed_check")
+        varying = {loop.index, *filter(None, map(ir.defined, loop.body))}
+        gathering = self._gathering = _Gathering(failed, varying)
+        yield
+        self._gathering, self._owed = None, []
+        with self.marked():
+            for noted in gathering.noted:
+                number = str(self._numbers[noted.site])
+                out.jump(noted.label, when=out.compute("setp.eq.u32", ir.BOOL, failed, number))
+        self._stubs += gathering.noted
+
     def before_setting(self, register: str) -> None:
         if register in self._needed:
             self.settle()
 
     def settle(self) -> None:
         """Emit the branches that are owed, in the order of their checks."""
-        if not self._owed:
+        if not self._owed or self._gathering:
             return
         with self.marked():
             for owed in self._owed:
@@ -92,7 +125,7 @@ class Checks:
         self._needed.clear()
 
     def print(self, site: ir.Print) -> None:
-        self._report(signature.PRINT, site)
+        self._report(signature.PRINT, site, {})
 
     def poll(self, waiting: bool, when: str = "") -> None:
         self._call(self.reporters.name(signature.POLL), [str(int(waiting))], when)
@@ -108,7 +141,7 @@ class Checks:
             for owed in self._stubs:
                 self.out.span = owed.site.span
                 self.out.place(owed.label)
-                self._report(signature.FAULT, owed.site)
+                self._report(signature.FAULT, owed.site, owed.kept)
                 self.out.emit("ret")
 
     def prologue(self) -> None:
@@ -121,6 +154,9 @@ class Checks:
 
     def _owe(self, holds: str, kind: str, site: status.Site) -> None:
         self._owed.append(_Owed(holds, self.out.label(kind), site))
+        if self._gathering:
+            self._note(self._gathering, self._owed[-1])
+            return
         self._needed.add(holds)
         self._needed.update(
             self.out.register(value)
@@ -128,10 +164,23 @@ class Checks:
             if isinstance(value, ir.Temp)
         )
 
-    def _report(self, prefix: str, site: status.Site) -> None:
+    def _note(self, gathering: _Gathering, owed: _Owed) -> None:
+        out, kept = self.out, {}
+        with self.marked():
+            first = out.compute(
+                "setp.eq.and.u32", ir.BOOL, gathering.failed, "0", f"!{owed.holds}", name="fails"
+            )
+            out.emit("mov.u32", gathering.failed, str(self._numbers[owed.site]), when=first)
+            for value in dict.fromkeys(status.recorded(owed.site)):
+                if value in gathering.varying:
+                    kept[value] = out.new(value.type, "bad_index")
+                    out.emit(f"mov.{HELD[value.type]}", kept[value], out.operand(value), when=first)
+        gathering.noted.append(replace(owed, kept=kept))
+
+    def _report(self, prefix: str, site: status.Site, kept: Mapping[ir.Operand, str]) -> None:
         out, values, types = self.out, [str(self._numbers[site])], []
         for value in status.recorded(site):
-            text = out.operand(value)
+            text = kept.get(value) or out.operand(value)
             if value.type is ir.BOOL:
                 text = out.compute("selp.u32", ir.U32, "1", "0", text)
             values.append(text)
@@ -143,3 +192,29 @@ class Checks:
             self._common = self.out.new(ir.U64, "status"), self.out.new(ir.U32, "launch")
         arguments = ", ".join([*self._common, self._phase, *values])
         self.out.emit("call", function, f"({arguments})", when=when)
+
+
+def _only_gathers(loop: ir.For) -> bool:
+    """Whether it checks an index that it has loaded, and may safely go on after a failed check.
+
+    That holds if it does nothing that can be seen, and no address comes from an earlier turn, so
+    that no load relies on a check of that turn.
+    """
+    if not all(isinstance(s, (ir.Op, ir.Read, ir.Write, ir.Load)) for s in loop.body):
+        return False
+    written = {s.slot for s in loop.body if isinstance(s, ir.Write)}
+    carried: set[ir.Operand] = set()
+    loaded: set[ir.Operand] = set()
+    gathers = False
+    for s in loop.body:
+        if isinstance(s, ir.Read) and s.slot in written:
+            carried.add(s.dest)
+        elif isinstance(s, ir.Op):
+            for values in (carried, loaded):
+                values.update([s.dest] * (not values.isdisjoint(s.args)))
+        elif isinstance(s, ir.Load):
+            if s.volatile or not carried.isdisjoint(ir.operands(s)):
+                return False
+            gathers |= any(axis.checked and axis.index in loaded for axis in s.access.axes)
+            loaded.add(s.dest)
+    return gathers

@@ -37,7 +37,7 @@ def cast(out: Assembly, dest: str, op: ir.Op) -> None:
         zero = out.literal(ir.const(source, 0))
         out.emit(f"setp.{'neu' if source.is_float else 'ne'}.{HELD[source]}", dest, value, zero)
     elif to is ir.BF16:
-        _to_bf16(out, dest, value, source)
+        to_bf16(out, dest, value, source)
     elif to.is_float:
         rounding = "" if source is ir.F32 and to is ir.F64 else ".rn"
         out.emit(f"cvt{rounding}.{to.name}.{HELD[source]}", dest, value)
@@ -83,7 +83,7 @@ def _to_integer(out: Assembly, dest: str, value: str, source: ir.Scalar, to: ir.
     out.emit(f"min.{held}", dest, value, str(to.max))
 
 
-def _to_bf16(out: Assembly, dest: str, value: str, source: ir.Scalar) -> None:
+def to_bf16(out: Assembly, dest: str, value: str, source: ir.Scalar) -> None:
     if source.is_narrow:
         value = out.compute(f"cvt.rn.f32.{HELD[source]}", ir.F32, value)
     elif source is not ir.F32:

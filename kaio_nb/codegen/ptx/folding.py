@@ -31,6 +31,9 @@ class _Folder:
         self.order: dict[ir.Operand | None, int] = {
             ir.defined(s): n for n, s in enumerate(statements)
         }
+        for n, s in enumerate(statements):
+            if isinstance(s, ir.Intrinsic):
+                self.order.update(dict.fromkeys(s.dests, n))
         self.rising = {
             s.index
             for s in statements
@@ -81,6 +84,8 @@ class _Folder:
 
     def access(self, access: ir.Access) -> ir.Access:
         """The same address, with a constant offset and only the axes that vary."""
+        if access.part and access.part[0]:  # a vector has only the address of its first part
+            return replace(access, offset=_UNUSED[ir.I64], axes=())
         offset, axes = 0, []
         for index, stride in ((access.offset, _ONE), *((a.index, a.stride) for a in access.axes)):
             if isinstance(stride, ir.Const):
@@ -97,7 +102,9 @@ class _Folder:
         if len(access.axes) == len(axes) == 1 and (text := access.axes[0].text).isidentifier():
             axes[-1] = replace(axes[-1], text=text)
         total = ir.const(ir.I64, offset)
-        return ir.Access(access.buffer, access.type, access.unit, total, tuple(axes), name)
+        return ir.Access(
+            access.buffer, access.type, access.unit, total, tuple(axes), name, access.part
+        )
 
     def steady_and_moving(self, index: ir.Operand) -> Sequence[ir.Operand]:
         """Takes `start + k` apart, so that a pointer can follow the loop over `k`.

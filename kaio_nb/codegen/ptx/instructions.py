@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 
 from kaio_nb import ir
-from kaio_nb.codegen.ptx import conversions
+from kaio_nb.codegen.ptx import conversions, packed
 from kaio_nb.codegen.ptx.assembly import BITS, HELD, Assembly
 from kaio_nb.ir.operations import ANY, FLOATS, INTS, NUMBERS
 
@@ -95,6 +95,8 @@ def _sequence(names: str, types: frozenset[ir.Scalar]) -> Callable[[Sequence], S
 
 _sequence("cast", ANY)(conversions.cast)
 _sequence("bitcast", ANY)(conversions.bitcast)
+_sequence("pack_halves", frozenset({ir.F16, ir.BF16}))(packed.pack)
+_sequence(packed.NAMES, frozenset({ir.U32}))(packed.arithmetic)
 
 
 @_sequence("select", ANY - _BOOL)

@@ -67,12 +67,13 @@ class Loops:
                     out.place(round := out.label("round"))
                     limit = out.new(s.index.type, "round_end")
                     self._round_end(limit, index, stop, s.step, _turns(s) * s.direction)
-            out.place(start := out.label(name))
-            self._turn(s, s.body)
-        for pointer, step in pointers:
-            out.emit("add.s64", pointer, pointer, step)
-        out.emit(f"add.{held}", index, index, out.operand(s.step))
-        out.jump(start, when=out.compute(f"setp.{short}.{held}", ir.BOOL, index, limit))
+            with self.checks.gathering(s):
+                out.place(start := out.label(name))
+                self._turn(s, s.body)
+                for pointer, step in pointers:
+                    out.emit("add.s64", pointer, pointer, step)
+                out.emit(f"add.{held}", index, index, out.operand(s.step))
+                out.jump(start, when=out.compute(f"setp.{short}.{held}", ir.BOOL, index, limit))
         if round:
             with self.checks.marked():
                 out.jump(end, when=out.compute(f"setp.{past}.{held}", ir.BOOL, index, stop))
@@ -199,6 +200,7 @@ def _bound(loop: ir.Loop, test: _Test) -> tuple[ir.Op, ir.Slot] | None:
     if any(isinstance(s, ir.Continue) and s.label is loop.label for s in statements):
         return None
     made: dict[ir.Operand | None, ir.Statement] = {ir.defined(s): s for s in statements}
+    made |= {dest: s for s in statements if isinstance(s, ir.Intrinsic) for dest in s.dests}
     head = set(test.head)
 
     def counts(read: ir.Read) -> bool:

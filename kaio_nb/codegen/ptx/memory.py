@@ -6,28 +6,42 @@ import textwrap
 
 from kaio_nb import ir
 from kaio_nb.codegen.listing import Line
+from kaio_nb.codegen.ptx import vectors
 from kaio_nb.codegen.ptx.addresses import Addresses
 from kaio_nb.codegen.ptx.assembly import BITS, HELD, INDENT, STORED, Assembly
 from kaio_nb.codegen.ptx.checks import Checks
 from kaio_nb.codegen.ptx.names import Names
+from kaio_nb.codegen.ptx.tensor.tiles import ALIGNMENT
 
 _CONST_SPACE_BYTES = 64 * 1024
 
 
 class Memory:
-    def __init__(self, out: Assembly, checks: Checks, body: ir.Body, symbols: Names) -> None:
+    """The tiles that have `offsets` lie in dynamic shared memory."""
+
+    def __init__(
+        self,
+        out: Assembly,
+        checks: Checks,
+        body: ir.Body,
+        symbols: Names,
+        offsets: dict[ir.Buffer, int],
+    ) -> None:
         self.out = out
         self.checks = checks
         accesses = list(ir.accesses(body))
-        buffers = list(dict.fromkeys(s.access.buffer for s in accesses))
+        buffers = ir.buffers(body)
         self._changing = {
             s.access.buffer.group
             for s in accesses
             if s.access.buffer.space == "global" and (not isinstance(s, ir.Load) or s.volatile)
         }
+        self._changing |= {b.group for b in ir.written_buffers(body) if b.space == "global"}
+        self._offsets, self._tiles = offsets, symbols.fresh("tiles") if offsets else ""
         self._symbols = {
             b: symbols.fresh(f"{b.name}_{b.space}") for b in buffers if b.space != "global"
         }
+        self._symbols |= dict.fromkeys(offsets, self._tiles)
         self._spaces: dict[ir.Buffer, str] = {}
         room = _CONST_SPACE_BYTES
         for buffer in buffers:
@@ -35,10 +49,15 @@ class Memory:
             self._spaces[buffer] = (
                 "global" if buffer.space == "const" and room < 0 else buffer.space
             )
-        self.addresses = Addresses(out, self._symbols, self._spaces)
+        self._parts: list[ir.Operand] = []  # of the vector that is being gathered
+        self._vector_address = ""
+        named = {b: symbol for b, symbol in self._symbols.items() if b not in offsets}
+        self.addresses = Addresses(out, named, self._spaces)
 
     def module_declarations(self) -> list[Line]:
-        lines = []
+        lines = [Line(f".extern .shared .align {ALIGNMENT} .b8 {self._tiles}[];")] * bool(
+            self._tiles
+        )
         for buffer, symbol in self._symbols.items():
             if buffer.space == "const":
                 data = buffer.data or b"\0"
@@ -51,9 +70,10 @@ class Memory:
 
     def kernel_declarations(self) -> list[Line]:
         return [
-            Line(f"{INDENT}.{b.space} .align 16 .b8 {symbol}[{max(b.nbytes, 1)}];", b.span)
+            Line(f"{INDENT}.{b.space} .align {to} .b8 {symbol}[{max(b.nbytes, 1)}];", b.span)
             for b, symbol in self._symbols.items()
-            if b.space != "const" and b.shape is not None
+            if b.space != "const" and b.shape is not None and b not in self._offsets
+            for to in [ALIGNMENT if b.tiled else 16]
         ]
 
     def prologue(self) -> None:
@@ -61,6 +81,8 @@ class Memory:
             if register := self.out.registers.get(buffer):
                 bits = 64 if self._spaces[buffer] == "global" else 32
                 self.out.emit(f"mov.u{bits}", register, symbol)
+                if offset := self._offsets.get(buffer):
+                    self.out.emit("add.u32", register, register, str(offset))
 
     def load(self, s: ir.Load) -> None:
         out, access = self.out, s.access
@@ -68,6 +90,9 @@ class Memory:
             self.checks.bounds(s)
         elif access.buffer.space != "global":  # a predicate would keep such loads from merging
             self.checks.settle()
+        if access.part:
+            self._load_part(s)
+            return
         address = self.addresses.of(access)
         dest = out.register(s.dest, _element_name(access))
         self.checks.before_setting(dest)
@@ -79,7 +104,30 @@ class Memory:
         else:
             out.emit(opcode, dest, address, when=passed)
 
+    def _load_part(self, s: ir.Load) -> None:
+        name = f"{s.access.name or s.access.buffer.name}_val"
+        self.checks.before_setting(self.out.register(s.dest, name))
+        if self._gather(s.access, s.dest):
+            opcode, dests = f"ld{self._qualifiers(s)}", list(map(self.out.operand, self._parts))
+            address, passed = self._vector_address, self.checks.passed
+            vectors.load(self.out, opcode, s.access.type, dests, address, passed)
+
+    def _gather(self, access: ir.Access, value: ir.Operand) -> bool:
+        """Note one part of a vector, and say whether it was the last."""
+        assert access.part is not None
+        position, count = access.part
+        if position == 0:
+            self._parts, self._vector_address = [], self.addresses.of(access)
+        self._parts.append(value)
+        return len(self._parts) == count
+
     def store(self, s: ir.Store) -> None:
+        if s.access.part:
+            self.checks.settle()
+            if self._gather(s.access, s.value):
+                opcode = f"st{self._qualifiers(s)}"
+                vectors.store(self.out, opcode, self._parts, self._vector_address)
+            return
         out, address = self.out, self._checked_address(s)
         if isinstance(s.value, ir.Const):
             value = out.literal(s.value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from kaio_nb import ir
@@ -12,6 +13,7 @@ from kaio_nb.codegen.ptx.assembly import HELD, INDENT, STORED, Assembly
 from kaio_nb.codegen.ptx.checks import Checks
 from kaio_nb.codegen.ptx.loops import Loops
 from kaio_nb.codegen.ptx.memory import Memory
+from kaio_nb.codegen.ptx.tensor.needs import Needs
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.ptx import signature
 from kaio_nb.passes import uniformity
@@ -36,10 +38,12 @@ _VOTES = {"ballot": "ballot.b32", "warp_any": "any.pred", "warp_all": "all.pred"
 
 def write(function: ir.Function, arch: str | None = None) -> Listing:
     """PTX for a kernel that has only core and native operations."""
-    arch = arch or DEFAULT_ARCH
+    needs = Needs.of(function.body)
+    if arch is None or needs.sm == 90:
+        arch = {80: "sm_80", 90: "sm_90a"}.get(needs.sm, DEFAULT_ARCH)
     if arch not in ARCHES:
         raise CompileError(f"{arch!r} is no PTX target", hint=f"use one of {', '.join(ARCHES)}")
-    return _Writer(function, arch).listing()
+    return _Writer(function, arch, needs).listing()
 
 
 def entry_name(function: ir.Function) -> str:
@@ -47,7 +51,7 @@ def entry_name(function: ir.Function) -> str:
 
 
 class _Writer:
-    def __init__(self, function: ir.Function, arch: str) -> None:
+    def __init__(self, function: ir.Function, arch: str, needs: Needs) -> None:
         body, self.aligned = function.body, True
         together = [s for s in ir.walk(body) if isinstance(s, (ir.Barrier, ir.Together))]
         if together:
@@ -71,7 +75,8 @@ class _Writer:
         self.entry = self.symbols.fresh(function.name)
         self.out = Assembly(variables.homes(body, conversions.is_copy), int(arch[3:].rstrip("a")))
         self.checks = Checks(self.out, body, self.sites)
-        self.memory = Memory(self.out, self.checks, body, self.symbols)
+        self.memory = Memory(self.out, self.checks, body, self.symbols, needs.offsets)
+        self.maps = {described: self.symbols.fresh("tensor_map") for described in needs.maps}
         self.loops = Loops(self.checks, self.memory.addresses, self.statements, self.needed)
 
     def listing(self) -> Listing:
@@ -138,6 +143,9 @@ class _Writer:
             elif register:
                 out.emit(f"ld.param.{type}", register, f"[{symbol}]")
         out.checking = False
+        for symbol in self.maps.values():
+            declared.append(Line(f"{INDENT}.param .align 64 .b8 {symbol}[128]"))
+            declared.append(Line(f"{INDENT}.param .u32 {symbol}_valid"))
         self.memory.prologue()
         self.checks.prologue()
         if len(out.lines) == 2:
@@ -203,6 +211,8 @@ class _Writer:
                 self.exit(s)
             case ir.Together():
                 self.together(s)
+            case ir.Intrinsic():
+                self.instruction(s)
             case ir.Barrier(scope="warp"):
                 out.emit("bar.warp.sync", self.mask(s))
             case ir.Barrier():  # the aligned form needs whole warps at one and the same barrier
@@ -213,6 +223,35 @@ class _Writer:
                 out.emit("membar.cta" if s.scope == "block" else "membar.gl")
             case ir.Print():
                 self.checks.print(s)
+
+    def instruction(self, s: ir.Intrinsic) -> None:
+        """A sequence may set a result before it reads an operand that shares the register.
+
+        Such an operand is copied first, unless the text only moves it to that very result: ptxas
+        lets a wgmma run on only while its accumulators stay where they are.
+        """
+        out, (text, _, described) = self.out, s.options
+        values = {str(n): self.in_register(value) for n, value in enumerate(s.dests + s.args)}
+        results = {values[str(n)]: n for n in range(len(s.dests))} if text.count(";") > 1 else {}
+        for n, arg in enumerate(s.args, len(s.dests)):
+            if (register := values[str(n)]) in results:
+                move = f"mov.{HELD[arg.type]} ${results[register]}, ${n};\n"
+                if move in text and len(re.findall(rf"\${n}\b", text)) == 1:
+                    text = text.replace(move, "")
+                else:
+                    values[str(n)] = out.compute(f"mov.{HELD[arg.type]}", arg.type, register)
+        if "$b0" in text:
+            values["b0"] = self.memory.addresses.base((s.reads + s.writes)[0])
+        if described:
+            values["m"] = self.maps[described]
+        text = re.sub(r"\$(\d+|b0|m)", lambda found: values.get(found[1], found[0]), text)
+        for line in text.splitlines():
+            out.verbatim(line.strip())
+
+    def in_register(self, value: ir.Operand) -> str:
+        if isinstance(value, ir.Temp):
+            return self.out.register(value)
+        return self.out.compute(f"mov.{HELD[value.type]}", value.type, self.out.literal(value))
 
     def exit(self, s: lanes.Exit, when: str = "") -> None:
         if isinstance(s, ir.Return):

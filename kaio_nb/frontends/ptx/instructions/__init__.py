@@ -9,6 +9,7 @@ from kaio_nb.frontends.ptx.instructions import (
     conversions,
     floats,
     integers,
+    matrices,
     memory,
     warps,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "execute",
     "floats",
     "integers",
+    "matrices",
     "memory",
     "warps",
 ]

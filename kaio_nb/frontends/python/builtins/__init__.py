@@ -1,14 +1,18 @@
 """The functions and constants of the kernel language. Importing a module here registers its own."""
 
 from kaio_nb.frontends.python.builtins import (  # noqa: F401
+    assembly,
     bits,
     derived,
     iteration,
     maths,
+    matrices,
     memory,
     numba,
+    packed,
     positions,
     printing,
     random,
     together,
+    vectors,
 )

@@ -1,0 +1,59 @@
+"""What a kernel with tiles or matrix instructions needs of its target and of its launches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kaio_nb import ir
+from kaio_nb.codegen.ptx.tensor.tiles import ALIGNMENT
+from kaio_nb.errors import CompileError
+
+_STATIC_BYTES = 48 * 1024
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """The source of a bulk copy. The first four are positions in the kernel's `layout`.
+
+    Its two parameters follow the kernel's own: the map's 128 bytes, and whether one could be made.
+    """
+
+    base: int
+    rows: int
+    columns: int
+    row_stride: int
+    item_size: int
+    box: tuple[int, int]
+    swizzle_bytes: int
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Tiles too large to declare get `offsets` in dynamic shared memory, `tile_bytes` in all."""
+
+    sm: int
+    maps: tuple[TensorMap, ...]
+    offsets: dict[ir.Buffer, int]
+    tile_bytes: int
+
+    @classmethod
+    def of(cls, body: ir.Body) -> Needs:
+        options = [s.options for s in ir.walk(body) if isinstance(s, ir.Intrinsic)]
+        sm = max((sm for _, sm, _ in options), default=0)
+        maps = tuple(dict.fromkeys(described for _, _, described in options if described))
+        shared = [buffer for buffer in ir.buffers(body) if buffer.space == "shared"]
+        offsets, end = {}, 0
+        for tile in (buffer for buffer in shared if buffer.tiled):
+            offsets[tile], end = end, end + _rounded(tile.nbytes)
+        others = [buffer for buffer in shared if not buffer.tiled]
+        if not offsets or end + sum(_rounded(buffer.nbytes) for buffer in others) <= _STATIC_BYTES:
+            return cls(sm, maps, {}, 0)
+        for buffer in others:
+            if buffer.shape is None:
+                message = "tiles of over 48 KB take the place of dynamic shared memory"
+                raise CompileError(message, buffer.span, "give this array a constant size")
+        return cls(sm, maps, offsets, end)
+
+
+def _rounded(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT

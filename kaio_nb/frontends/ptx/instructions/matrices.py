@@ -1,0 +1,99 @@
+"""mma.sync, ldmatrix and cp.async. A copy is done at once, so its waits have nothing to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kaio_nb import ir
+from kaio_nb.frontends.ptx.instructions.memory import pack, unpack
+from kaio_nb.frontends.ptx.instructions.table import required, row
+from kaio_nb.frontends.ptx.machine import Machine
+from kaio_nb.frontends.ptx.regions import unresolved
+from kaio_nb.frontends.ptx.syntax import Immediate, Instruction, Operand
+from kaio_nb.ir.intrinsics import depth_of
+
+_FACTORS = {"f16": ir.F16, "bf16": ir.BF16, "tf32": ir.F32, "s8": ir.I8}
+_SHARED = "shared shared::cta"
+_TF32_UNIT = 1 << 13
+
+
+def _factor(m: Machine, registers: Sequence[Operand], type: ir.Scalar) -> list[ir.Operand]:
+    """The instruction ignores the low bits of a tf32, where the IR would round by them."""
+    words = [m.get(register, ir.I32) for register in registers]
+    if type is ir.F32:
+        return [m.retype(m.op("and", word, -_TF32_UNIT), type) for word in words]
+    return [part for word in words for part in unpack(m, word, type)]
+
+
+@row("mma", "f32", "f16", "f16", "f32", operands=4, modifiers="sync aligned row col m16n8k16")
+@row("mma", "f32", "bf16", "bf16", "f32", operands=4, modifiers="sync aligned row col m16n8k16")
+@row("mma", "f32", "tf32", "tf32", "f32", operands=4, modifiers="sync aligned row col m16n8k8")
+@row("mma", "s32", "s8", "s8", "s32", operands=4, modifiers="sync aligned row col m16n8k32")
+def multiply(m: Machine, i: Instruction) -> None:
+    type = _FACTORS[i.types[1]]
+    total = ir.F32 if type.is_float else ir.I32
+    d, a, b, c = (m.items(x, count) for x, count in zip(i.operands, (4, 4, 2, 4), strict=True))
+    sums = [m.get(register, total) for register in c]
+    args = *sums, *_factor(m, (a[0], a[2], a[1], a[3]), type), *_factor(m, b, type)
+    dests = tuple(ir.Temp(total) for _ in d)
+    m.emit(ir.Intrinsic(dests, "mma", args, m.span, (16, 8, depth_of(type))))
+    for register, value in zip(d, dests, strict=True):
+        m.put(register, value)
+
+
+@row("cvt", "tf32", "f32", operands=2, modifiers="rna")
+def round_to_tf32(m: Machine, i: Instruction) -> None:
+    value = m.get(i.operands[1], ir.F32)
+    bits = m.retype(value, ir.U32)
+    rounded = m.op("and", m.op("add", bits, _TF32_UNIT // 2), -_TF32_UNIT)
+    m.put(i.operands[0], m.op("select", m.op("eq", value, value), rounded, 2**31 - _TF32_UNIT))
+
+
+@row("ldmatrix", "b16", operands=2, modifiers=f"sync aligned m8n8 x1 x2 x4 trans {_SHARED}")
+def load_matrices(m: Machine, i: Instruction) -> None:
+    """Lane 8 * n + r has the address of row r of matrix n."""
+    targets = m.items(i.operands[0], int(required(m, i, ("x1", "x2", "x4"))[1:]))
+    own, lane = m.address(i.operands[1]), m.op("lane_id")
+    group, pair = m.op("shr", lane, 2), m.op("and", lane, 3)
+
+    def load(row: ir.Operand, column: ir.Operand, type: ir.Scalar) -> ir.Operand:
+        offset = m.cast(m.op("mul", column, type.size), own.type)
+        address = m.op("add", m.op("shfl_idx", own, row), offset)
+        return m.load(unresolved("shared", address, type, type.size))
+
+    for n, target in enumerate(targets):
+        if "trans" in i.modifiers:
+            rows = (m.op("add", m.op("mul", pair, 2), 8 * n + second) for second in (0, 1))
+            m.put(target, pack(m, [load(row, group, ir.I16) for row in rows]))
+        else:
+            m.put(target, load(m.op("add", group, 8 * n), pair, ir.I32))
+
+
+@row("cp", operands=range(2), modifiers="async commit_group wait_group wait_all")
+def wait(m: Machine, i: Instruction) -> None:
+    pass
+
+
+@row("cp", operands=range(3, 5), modifiers=f"async ca cg global {_SHARED} L2::64B L2::128B")
+def copy(m: Machine, i: Instruction) -> None:
+    """The fourth operand is how many bytes to read. The rest become zeros."""
+    size = i.operands[2].value if isinstance(i.operands[2], Immediate) else 0
+    if size not in (4, 8, 16):
+        raise m.error(f"`{i.name}` copies 4, 8 or 16 bytes")
+    to, source = map(m.address, i.operands[:2])
+    wanted, slot = m.get(i.operands[-1], ir.I32), ir.Slot(ir.I32)
+    for start in range(0, int(size), 4):
+        alignment = 4 if start else int(size)
+        m.write(slot, ir.const(ir.I32, 0))
+        with m.when(m.op("ge", wanted, start + 4)):
+            m.write(
+                slot, m.load(unresolved("global", m.displace(source, start), ir.I32, alignment))
+            )
+        with m.when(m.op("and", m.op("gt", wanted, start), m.op("lt", wanted, start + 4))):
+            for at in range(3):
+                with m.when(m.op("gt", wanted, start + at)):
+                    byte = m.load(unresolved("global", m.displace(source, start + at), ir.U8, 1))
+                    m.write(
+                        slot, m.op("or", m.read(slot), m.op("shl", m.cast(byte, ir.I32), 8 * at))
+                    )
+        m.store(unresolved("shared", m.displace(to, start), ir.I32, alignment), m.read(slot))

@@ -1,0 +1,204 @@
+"""Matrix products. A block makes one tile of the result, in one of three ways.
+
+Each way walks along K through a ring of shared tiles, and copies the next while it multiplies.
+`tile` is (rows, columns, depth, stages). Copies give zeros past an array's edges, and fragments
+are stored only up to them, so no size needs special care.
+"""
+
+from kaio_nb.lang import (
+    bf16,
+    block_idx,
+    const,
+    copy_async,
+    copy_wait,
+    f16,
+    f32,
+    fragment,
+    fragment_position,
+    i32,
+    load_fragment,
+    local,
+    mma,
+    mma_async,
+    mma_wait,
+    shared_tile,
+    store_fragment,
+    thread_idx,
+    unroll,
+)
+
+# Blocks that run at the same time take this many rows of tiles, so that they share them in cache.
+BAND = 8
+
+
+def tiles_in(length, size):
+    return (length + size - 1) // size
+
+
+def tile_of(number, down, across):
+    """The row and column of a tile, counted down each band's columns."""
+    first = number // (BAND * across) * BAND
+    height = min(BAND, down - first)
+    within = number - first * across
+    return first + within % height, within // height
+
+
+def make_ring(a, b, row, col, tile):
+    rows, columns, depth, stages = tile
+    a_tiles = shared_tile((stages, rows, depth), a.dtype)
+    b_tiles = shared_tile((stages, depth, columns), b.dtype)
+    return a, b, row, col, a_tiles, b_tiles
+
+
+def fetch(ring, step):
+    """Start the two copies for one step along K."""
+    a, b, row, col, a_tiles, b_tiles = ring
+    stages, depth, _ = b_tiles.shape
+    copy_async(a_tiles[step % stages], a, row, step * depth)
+    copy_async(b_tiles[step % stages], b, step * depth, col)
+
+
+def by_threads(a, b, out, row, col, tile):
+    """Plain arithmetic. 16 by 16 threads each keep a patch of sums in registers."""
+    rows, columns, depth, stages = tile
+    ring = make_ring(a, b, row, col, tile)
+    a_tiles, b_tiles = ring[-2:]
+    # Neighbouring lanes share a row or a column, so one read of shared memory serves both.
+    y = thread_idx.x // 32 * 2 + thread_idx.x % 2
+    x = thread_idx.x % 32 // 2 * 4
+    sums = local((rows // 16, columns // 16), f32 if a.dtype in (f16, bf16) else out.dtype)
+    sums[:] = 0
+
+    for step in range(stages - 1):
+        fetch(ring, step)
+    for step in range(tiles_in(a.shape[1], depth)):
+        copy_wait(2 * (stages - 2))
+        fetch(ring, step + stages - 1)
+        a_tile, b_tile = a_tiles[step % stages], b_tiles[step % stages]
+        for start in range(0, depth // 4):
+            for k in unroll(range(4)):
+                for i in range(rows // 16):
+                    left = a_tile[y + 16 * i, 4 * start + k]
+                    for j in range(columns // 16):
+                        sums[i, j] += left * b_tile[4 * start + k, x + (j // 4 * 64 + j % 4)]
+
+    for i in range(rows // 16):
+        for j in range(columns // 16):
+            r, c = row + y + 16 * i, col + x + (j // 4 * 64 + j % 4)
+            if r < out.shape[0] and c < out.shape[1]:
+                out[r, c] = sums[i, j]
+
+
+def by_warps(a, b, out, row, col, tile):
+    """Tensor cores, fed from registers. Each of four warps makes a quarter of the tile."""
+    rows, columns, depth, stages = tile
+    ring = make_ring(a, b, row, col, tile)
+    a_tiles, b_tiles = ring[-2:]
+    warp = thread_idx.x // 32
+    top, left = warp // 2 * (rows // 2), warp % 2 * (columns // 2)
+    slab = 32 // a.itemsize
+    sums = fragment((rows // 2, columns // 2), i32 if a.itemsize == 1 else f32)
+    a_part = fragment((rows // 2, slab), a.dtype)
+    b_part = fragment((slab, columns // 2), b.dtype, order="F")
+
+    for step in range(stages - 1):
+        fetch(ring, step)
+    for step in range(tiles_in(a.shape[1], depth)):
+        copy_wait(2 * (stages - 2))
+        fetch(ring, step + stages - 1)
+        for k in unroll(range(0, depth, slab)):
+            load_fragment(a_part, a_tiles[step % stages], top, k)
+            load_fragment(b_part, b_tiles[step % stages], k, left)
+            mma(sums, a_part, b_part)
+    store_fragment(sums, out, row + top, col + left)
+
+
+def by_block(a, b, out, row, col, tile):
+    """Tensor cores that read shared memory themselves, as Hopper's do. A warp has 16 rows.
+
+    Two products are under way at a time, so the copies run two stages less than the ring ahead.
+    """
+    _, columns, depth, stages = tile
+    ring = make_ring(a, b, row, col, tile)
+    a_tiles, b_tiles = ring[-2:]
+    sums = fragment((16, columns), f32)
+
+    for step in range(stages - 2):
+        fetch(ring, step)
+    for step in range(tiles_in(a.shape[1], depth)):
+        copy_wait(2 * (stages - 3))
+        mma_async(sums, a_tiles[step % stages], b_tiles[step % stages])
+        fetch(ring, step + stages - 2)
+        mma_wait(1)
+    mma_wait(0)
+    store_fragment(sums, out, row + thread_idx.x // 32 * 16, col)
+
+
+def multiply(a, b, out, row, col, way, tile):
+    if way == "block":
+        by_block(a, b, out, row, col, tile)
+    elif way == "warps":
+        by_warps(a, b, out, row, col, tile)
+    else:
+        by_threads(a, b, out, row, col, tile)
+
+
+def matmul(a, b, out, way: const, tile: const):
+    """`out[n] = a[n] @ b[n]`. A stack of one matrix serves for every n."""
+    down, across = tiles_in(out.shape[1], tile[0]), tiles_in(out.shape[2], tile[1])
+    n = block_idx.x // (down * across)
+    y, x = tile_of(block_idx.x % (down * across), down, across)
+    multiply(a[n % len(a)], b[n % len(b)], out[n], y * tile[0], x * tile[1], way, tile)
+
+
+def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
+    """Three products of x in one launch, as if the weights stood side by side."""
+    q_end = tiles_in(q.shape[1], tile[1])
+    k_end = q_end + tiles_in(k.shape[1], tile[1])
+    across = k_end + tiles_in(v.shape[1], tile[1])
+    y, part = tile_of(block_idx.x, tiles_in(len(x), tile[0]), across)
+    if part < q_end:
+        weights, out = wq, q
+    elif part < k_end:
+        weights, out, part = wk, k, part - q_end
+    else:
+        weights, out, part = wv, v, part - k_end
+    multiply(x, weights, out, y * tile[0], part * tile[1], way, tile)
+
+
+def matmul_int4(a, packed, scales, out, group_size, tile: const):
+    """Byte [k, n] of `packed` holds the weights [2 * k, n] and [2 * k + 1, n].
+
+    A lane's share of a fragment has just such pairs, so it unpacks them straight into registers.
+    Each of four warps makes a quarter of the columns.
+    """
+    rows, columns, depth, stages = tile
+    y, x = tile_of(block_idx.x, tiles_in(len(out), rows), tiles_in(out.shape[1], columns))
+    row, col, left = y * rows, x * columns, thread_idx.x // 32 * (columns // 4)
+    a_tiles = shared_tile((stages, rows, depth), a.dtype)
+    byte_tiles = shared_tile((stages, depth // 2, columns), packed.dtype)
+    sums = fragment((rows, columns // 4), f32)
+    a_part = fragment((rows, 16), a.dtype)
+    weights = fragment((16, columns // 4), a.dtype, order="F")
+
+    def start(step):
+        copy_async(a_tiles[step % stages], a, row, step * depth)
+        copy_async(byte_tiles[step % stages], packed, step * depth // 2, col)
+
+    for step in range(stages - 1):
+        start(step)
+    for step in range(tiles_in(a.shape[1], depth)):
+        copy_wait(2 * (stages - 2))
+        start(step + stages - 1)
+        for slab in range(0, depth, 16):
+            group = min((step * depth + slab) // group_size, len(scales) - 1)
+            for j in range(weights.shape[1]):
+                for i in range(0, weights.shape[0], 2):
+                    k, n = fragment_position(weights, i, j)
+                    scale = scales[group, min(col + left + n, out.shape[1] - 1)]
+                    byte = byte_tiles[step % stages, (slab + k) // 2, left + n]
+                    weights[i, j] = ((byte & 15 ^ 8) - 8) * scale
+                    weights[i + 1, j] = ((byte >> 4 ^ 8) - 8) * scale
+            load_fragment(a_part, a_tiles[step % stages], 0, slab)
+            mma(sums, a_part, weights)
+    store_fragment(sums, out, row, col + left)

@@ -1,0 +1,63 @@
+"""Chooses how the matrix kernels cut up their work on each kind of device."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kaio_nb.backends.protocol import Backend
+from kaio_nb.ops.library import cdiv, kernel_of
+from kaio_nb.runtime import DeviceArray
+from kaio_nb.runtime.measuring.tuned import TunedKernel, autotune
+
+Tile = tuple[int, int, int, int]  # rows, columns, depth and stages
+Plan = tuple[str, Tile]  # a way from `kernels.matrices`, and its tile
+
+HALVES = ("float16", "bfloat16")
+_FILLS_A_GPU = 1 << 21  # elements of the result, below which smaller tiles keep more of it busy
+_TUNING_TOLERANCE = 0.02  # candidates add in different orders, and then round to as few as 8 bits
+
+
+def generation(backend: Backend) -> int:
+    """An NVIDIA GPU's sm number, and 0 for any other device."""
+    return getattr(backend, "sm", 0)
+
+
+def plans(backend: Backend, dtype: str, item_size: int, result_size: int) -> tuple[Plan, ...]:
+    """The candidates to tune over. A small product has only one."""
+    sm, large = generation(backend), result_size >= _FILLS_A_GPU
+    if sm == 90 and dtype in HALVES:
+        tiles = ((128, 256, 64, 4), (128, 128, 64, 3)) if large else ((64, 128, 64, 4),)
+        return tuple(("block", tile) for tile in tiles)
+    if sm >= 80 and dtype in (*HALVES, "int8"):
+        side, depth = 128 if large else 64, 64 // item_size
+        return (("warps", (side, side, depth, 3)),)
+    if sm and large and item_size <= 4:
+        return ("threads", (128, 128, 16, 2)), ("threads", (128, 256, 16, 2))
+    return (("threads", (64, 64, 16 if item_size < 8 else 8, 2)),)
+
+
+def threads_of(way: str, tile: Tile) -> int:
+    return {"block": 2 * tile[0], "warps": 128, "threads": 256}[way]
+
+
+def tiles_of(tile: Tile, *results: DeviceArray) -> int:
+    """How many tiles it takes to cover these matrices, or stacks of them."""
+    shapes = (result.shape for result in results)
+    return sum(
+        math.prod(n) * cdiv(rows, tile[0]) * cdiv(cols, tile[1]) for *n, rows, cols in shapes
+    )
+
+
+@functools.cache
+def tuned(function: Callable[..., None], choices: Sequence[Plan], grid: Any) -> TunedKernel:
+    """`function` has the parameters `way` and `tile`, and `grid` is as in `autotune`."""
+    return autotune(
+        kernel_of(function),
+        [{"way": way, "tile": tile} for way, tile in choices],
+        grid=grid,
+        block=threads_of,
+        tolerance=_TUNING_TOLERANCE,
+    )
