@@ -14,6 +14,7 @@ from kaio_nb.backends.protocol import Launch, Memory, Pointer
 from kaio_nb.runtime import devices, layout, streams
 from kaio_nb.runtime.arrays import locate
 from kaio_nb.runtime.call import Call, report, start
+from kaio_nb.runtime.compiled import loosely
 from kaio_nb.runtime.device_array import ALIGNMENT, DeviceArray
 
 _MAX_REPEATS = 256
@@ -21,6 +22,7 @@ _F32_MAX = float(np.finfo(np.float32).max)
 
 # An argument's part of the key, its address if it is an array, and its library's current stream.
 Glance = tuple[Hashable, int | None, int | None]
+Key = tuple[Any, ...]  # the options, and then an item for each argument
 Overlaps = tuple[tuple[int, int, int], ...]
 
 
@@ -65,7 +67,7 @@ def _type(kind: Any) -> Glance:
 
 
 _GLANCES: dict[type, Callable[[Any], Glance | None] | None] = {
-    np.ndarray: _numpy, bool: _constant, tuple: _tuple, type: _type,
+    np.ndarray: _numpy, bool: _constant, str: _constant, tuple: _tuple, type: _type,
 }  # fmt: skip
 
 
@@ -81,7 +83,7 @@ def _glance_at(kind: type) -> Callable[[Any], Glance | None] | None:
     return _cupy if kind is getattr(sys.modules.get("cupy"), "ndarray", None) else None
 
 
-def survey(options: Hashable, args: Sequence[Any]) -> tuple[Hashable, list[int], int] | None:
+def survey(options: Hashable, args: Sequence[Any]) -> tuple[Key, list[int], int] | None:
     """All that decides how these arguments are launched, their addresses, and their stream.
 
     None if they need the long way.
@@ -116,15 +118,18 @@ class Repeats:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Alike] = {}
+        self._restless: list[int] = []  # the integer arguments that keep changing
 
     def clear(self) -> None:
         self._known.clear()
 
-    def find(self, key: Hashable, addresses: list[int]) -> Repeat | None:
+    def find(self, key: Key, addresses: list[int]) -> Repeat | None:
         try:
             alike = self._known.get(key)
         except TypeError:  # a list as the grid
             return None
+        if alike is None and self._restless:
+            alike = self._known.get(self._loosened(key))
         if alike is None:
             return None
         last = alike.last
@@ -132,11 +137,14 @@ class Repeats:
             last = alike.last = addresses, alike.repeats.get(alike.overlaps(addresses))
         return last[1]
 
-    def add(self, key: Hashable, addresses: list[int], call: Call, names: Sequence[str]) -> None:
+    def add(self, key: Key, addresses: list[int], call: Call, names: Sequence[str]) -> None:
         """`names` are the parameters that were given, in order."""
         if not _can_repeat(call, addresses, names):
             return
         repeat = Repeat(call, names)
+        if repeat.integers:
+            self._restless = [position for _, position, _ in repeat.integers]
+            key = self._loosened(key)
         if len(self._known) >= _MAX_REPEATS:
             self._known.clear()
         try:
@@ -149,6 +157,13 @@ class Repeats:
         if len(alike.repeats) >= _MAX_REPEATS:
             alike.repeats.clear()
         alike.repeats[overlaps], alike.last = repeat, (addresses, repeat)
+
+    def _loosened(self, key: Key) -> Key:
+        items = list(key)
+        for position in self._restless:
+            if position + 1 < len(items) and type(number := items[position + 1]) is int:
+                items[position + 1] = loosely(number)
+        return (*items, *self._restless)
 
 
 class _Alike:
@@ -195,11 +210,8 @@ class Repeat:
     """A launch with its arrays and floats left blank, so that it keeps no memory alive."""
 
     def __init__(self, call: Call, names: Sequence[str]) -> None:
-        self._name, self._backend, self._program = (
-            call.kernel.name,
-            call.backend,
-            call.load().program,
-        )
+        self._name, self._backend = call.kernel.name, call.backend
+        self._program = call.load().program
         self._is_current = call.binding.compiled.lowered.is_current
         self._shape = call.grid, call.block, call.shared_bytes
         self._values: list[Any] = list(call.binding.layout())
@@ -207,6 +219,9 @@ class Repeat:
         index = {value: at for at, value in enumerate(call.function.layout())}
         params = {param.name: param for param in call.function.params}
         self._places, self._positions, self._floats, self.reaches = [], [], [], []
+        # Those that may differ from this launch's: where each goes and comes from, and its range.
+        self.integers: list[tuple[int, int, range]] = []
+        bounds = call.holds_for()
         for position, name in enumerate(names):
             param = params.get(name)
             if isinstance(param, ir.ArrayParam):
@@ -216,6 +231,11 @@ class Repeat:
                 self.reaches.append(layout.reach(array.shape, array.strides, array.dtype.itemsize))
             elif param and type(call.arguments[name]) is float:
                 self._floats.append((index[param.value], position, param.value.type is ir.F32))
+            elif param and type(call.arguments[name]) is int and not call.grid_inferred:
+                low, high = bounds[index[param.value]] or (0, 0)
+                if low < high:
+                    fits = range(max(low, param.value.type.min), min(high, param.value.type.max) + 1)
+                    self.integers.append((index[param.value], position, fits))
         # Otherwise the arrays of an alias group must be given as one `Memory`.
         self.allows_overlap = self._enqueue is not None or all(
             isinstance(call.arguments[name], DeviceArray) for name in call.arrays
@@ -229,6 +249,10 @@ class Repeat:
         for at, position, _ in self._floats:
             value = values[at] = args[position]
             if not -_F32_MAX <= value <= _F32_MAX:  # it may be an overflow to report
+                return False
+        for at, position, fits in self.integers:
+            value = values[at] = args[position]
+            if value not in fits:
                 return False
         with backend.lock:
             if backend.has_fault():
