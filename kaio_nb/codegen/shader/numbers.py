@@ -72,7 +72,9 @@ class Numbers:
                 if source.is_narrow
                 else reinterpret(b, args[0], result)
             )
-        if source.is_float and not source.is_narrow:
+        if name == "select":
+            return self._select(*args)
+        if source.is_float:
             return self._float(name, args)
         if name in ("shl", "shr"):
             return self._shift(name, *args)
@@ -90,12 +92,16 @@ class Numbers:
             return b.op("sub", 0, args[0]) if name == "quot" else ir.const(source, 0)
         if name == "rem" and source.is_signed:  # Vulkan leaves it undefined for negative operands
             return b.op("sub", args[0], b.op("mul", b.op("quot", *args), args[1]))
-        if name in ("min", "max") and source is ir.U64:
-            # NVIDIA's driver merges these with a sum into a saturating one, which it gets wrong.
-            return self.opaque(b.op(name, *args))
         if name == "neg" or (name == "abs" and not source.is_signed):
             return b.op("sub", 0, args[0]) if name == "neg" else args[0]
         return b.op(name, *args)
+
+    def _select(self, condition: ir.Operand, *arms: ir.Operand) -> ir.Operand:
+        """NVIDIA's driver turns some into a float min or max that drops a NaN, and others into a
+        saturating u64 sum that is wrong."""
+        if arms[0].type in (ir.F32, ir.F64, ir.U64):
+            arms = tuple(self.opaque(arm) if isinstance(arm, ir.Temp) else arm for arm in arms)
+        return self.b.op("select", condition, *arms)
 
     def _shift(self, name: str, value: ir.Operand, count: ir.Operand) -> ir.Operand:
         b, type = self.b, value.type
@@ -153,10 +159,6 @@ class Numbers:
 
     def _float(self, name: str, args: list[ir.Operand]) -> ir.Operand:
         b, type = self.b, args[-1].type
-        if name == "select":  # drivers turn it into a min or max that treats NaN differently
-            return b.op(
-                name, args[0], *(self.opaque(a) if isinstance(a, ir.Temp) else a for a in args[1:])
-            )
         if name in ("sub", "div") and args[0] is args[1]:
             args = [args[0], self.opaque(args[1])]
         if name in ("eq", "ne") and args[0] is args[1]:
@@ -167,7 +169,7 @@ class Numbers:
             x, y = (self.bits(arg, type) for arg in args)
             zeros = reinterpret(b, b.op("or" if name == "min" else "and", x, y), type)
             first = b.op("or", b.op("lt" if name == "min" else "gt", *args), self.is_nan(args[1]))
-            return b.op("select", b.op("eq", *args), zeros, self._float("select", [first, *args]))
+            return b.op("select", b.op("eq", *args), zeros, self._select(first, *args))
         # A step of a library polynomial does not need the long way.
         is_horner_step = (
             bool(b.span.via) and isinstance(args[-1], ir.Const) and abs(args[-1].value) != 1
