@@ -2,11 +2,14 @@
 
 A thread resumes by entering the kernel again with `resume` set to its stop's number. It skips all
 statements until it gets there. Values that outlive a stop move into variables.
+
+A warp operation after a waiting loop is a stop too: it holds lanes until their warp has caught up.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 from kaio_nb import ir
@@ -15,6 +18,8 @@ from kaio_nb import ir
 # go on alone, which a later warp operation would notice, so such kernels wait longer.
 _TURNS = 2
 _TURNS_IN_WARPS = 256
+# The steps that lanes are held for at most, since it may be them that the others are waiting for.
+_STEPS_HELD = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,14 @@ class _Rewriter:
     def __init__(self, function: ir.Function, waiting: frozenset[ir.Label]) -> None:
         self.function = function
         self.waiting = waiting
-        self.in_warps = any(
-            isinstance(s, ir.Together) or (isinstance(s, ir.Barrier) and s.scope == "warp")
-            for s in ir.walk(function.body)
-        )
+        self.in_warps = any(map(_is_of_warp, ir.walk(function.body)))
         self.resume, self.parked = ir.Slot(ir.I32), ir.Slot(ir.BOOL)
         self.out = ir.Label("stop")
         self.stops: set[ir.Statement] = set()  # and the statements that hold one
+        self.holds: set[ir.Statement] = set()
+        # A lane that paused or came to a hold in the last step may have further to come.
+        self.moving, self.steps_held = ir.Slot(ir.BOOL), ir.Slot(ir.I32)
+        self.stragglers = ir.Slot(ir.U32)
         self.count = 0
         self.invariant: set[ir.Operand] = {v for v in function.layout() if isinstance(v, ir.Temp)}
         self.prologue: list[ir.Statement] = []
@@ -47,13 +53,18 @@ class _Rewriter:
 
     def run(self) -> tuple[ir.Function, Step]:
         b = ir.Builder()
-        body = self.body(self.prepared(self.function.body))
+        body = self.body(self.prepared(self.function.body, parted=False))
         for statement in self.prologue:
             b.emit(statement)
         b.write(self.resume, ir.const(ir.I32, 0))
         with b.nested() as turn:
             b.write(self.parked, ir.FALSE)
+            if self.holds:
+                b.write(self.moving, ir.FALSE)
             with b.nested() as inner:
+                if self.holds:
+                    b.write(self.stragglers, b.op("ballot", b.read(self.moving), type=ir.U32))
+                    b.write(self.moving, ir.FALSE)
                 # The test is inside the step, so that repeating the step repeats it.
                 parked = b.read(self.parked)
                 block = ir.Block(self.out, (*body, ir.Return(b.span)), b.span)
@@ -64,8 +75,11 @@ class _Rewriter:
         b.emit(ir.Loop(ir.Label("phase"), tuple(turn), b.span))
         return replace(self.function, body=b.body()), Step(step, self.parked)
 
-    def prepared(self, body: ir.Body) -> ir.Body:
-        """Hoist what never changes, add the stops of waiting loops, and mark what holds a stop."""
+    def prepared(self, body: ir.Body, parted: bool) -> ir.Body:
+        """Hoist what never changes, add the stops of waiting loops, and mark what holds a stop.
+
+        `parted` says that some lanes of the warp may be behind, in a waiting loop.
+        """
         b = ir.Builder()
         for s in body:
             b.span = s.span
@@ -77,7 +91,16 @@ class _Rewriter:
                 self.invariant.add(s.dest)
                 self.prologue.append(s)
                 continue
-            s = ir.map_bodies(s, self.prepared)
+            if parted and _is_of_warp(s):
+                hold = ir.Fence("block", s.span)
+                self.holds.add(hold)
+                self.stops.add(hold)
+                b.emit(hold)
+            if isinstance(s, (ir.Barrier, ir.Together)):
+                parted = False
+            repeats = isinstance(s, (ir.Loop, ir.For)) and self.waits(s.body)
+            s = ir.map_bodies(s, partial(self.prepared, parted=parted or repeats))
+            parted = parted or self.waits((s,))
             if isinstance(s, (ir.Loop, ir.For)) and s.label in self.waiting:
                 s = self.with_yield(b, s)
             if (isinstance(s, ir.Barrier) and s.scope == "block") or any(
@@ -87,6 +110,11 @@ class _Rewriter:
                 self.stops.add(s)
             b.emit(s)
         return b.body()
+
+    def waits(self, body: ir.Body) -> bool:
+        return self.in_warps and any(
+            isinstance(s, (ir.Loop, ir.For)) and s.label in self.waiting for s in ir.walk(body)
+        )
 
     def with_yield(self, b: ir.Builder, loop: ir.Loop | ir.For) -> ir.Statement:
         turns, company = ir.Slot(ir.I32), ir.Slot(ir.U32)
@@ -140,7 +168,12 @@ class _Rewriter:
                 b.write(self.resume, ir.const(ir.I32, self.count))
                 if isinstance(s, ir.Barrier):
                     b.write(self.parked, ir.TRUE)
+                elif self.holds:
+                    b.write(self.moving, ir.TRUE)
+                    b.write(self.steps_held, ir.const(ir.I32, 0))
                 b.emit(ir.Break(self.out, s.span))
+            if s in self.holds:
+                self.hold(b, b.op("eq", resume, self.count))
             b.write(self.resume, b.op("select", b.op("eq", resume, self.count), 0, resume))
             return b.body()
         before = self.count
@@ -150,6 +183,17 @@ class _Rewriter:
             # A saved condition still holds, so it leads a resuming thread into the right arm.
             b.emit(ir.map_operands(s, lambda operand: self.restore(b, operand)))
         return b.body()
+
+    def hold(self, b: ir.Builder, is_here: ir.Operand) -> None:
+        steps = b.read(self.steps_held)
+        early = b.op("and", b.op("ne", b.read(self.stragglers), 0), b.op("lt", steps, _STEPS_HELD))
+        with b.when(b.op("and", is_here, early)):
+            b.write(self.steps_held, b.op("add", steps, 1))
+            b.emit(ir.Break(self.out, b.span))
+
+
+def _is_of_warp(s: ir.Statement) -> bool:
+    return isinstance(s, ir.Together) or (isinstance(s, ir.Barrier) and s.scope == "warp")
 
 
 def _as_loop(b: ir.Builder, loop: ir.For) -> ir.Loop:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from kaio_nb import ir
 from kaio_nb.codegen.llvm import abi
 from kaio_nb.codegen.llvm.addresses import Arena
 from kaio_nb.codegen.llvm.control import Control
-from kaio_nb.codegen.llvm.flow import RETURN
+from kaio_nb.codegen.llvm.flow import DROP, RETURN
 from kaio_nb.codegen.llvm.groups import Grouping
 from kaio_nb.codegen.llvm.regions import Plan, Region
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Value, Vector, guess, known, uniform
@@ -34,11 +35,22 @@ class BlockWriter:
         self._places: dict[object, int | str] = {}
         self._guesses: dict[ir.Temp, int | None] = {}
         last = plan.steps[plan.phased.function.body[0]][-1] if plan.steps else None
+        # A block that has dropped a faulted lane ends at its next barrier.
+        before_barriers = {
+            step
+            for steps in plan.steps.values()
+            for step, following in pairwise(steps)
+            if isinstance(following, ir.Barrier)
+        }
         self._returning = {
             region
             for region in plan.regions
             if region is not last
-            and any(isinstance(s, ir.Return) for s in ir.walk(tuple(region.body)))
+            and any(
+                isinstance(s, ir.Return)
+                or (s in control.flow.dropping and region not in before_barriers)
+                for s in ir.walk(tuple(region.body))
+            )
         }
         self._tracks_alive = False
 
@@ -114,7 +126,7 @@ class BlockWriter:
             if returns:
                 self._set_alive("zeroinitializer")
             self._enter(region, before)
-            with self.control.towards(RETURN):
+            with self.control.towards(DROP), self.control.towards(RETURN):
                 self._among(alive, region, run)
             self.lanes.mask = None
         self.control.nested, self.control.in_group = self._joint_body, False
@@ -143,7 +155,7 @@ class BlockWriter:
         short = self.grouping.shape[0]
         if known(alive):
             run()
-        elif short % lanes.width == 0 and RETURN not in self.control.flow.parting:
+        elif short % lanes.width == 0 and self.control.flow.parting.isdisjoint((RETURN, DROP)):
             with code.when(lanes.any(lanes.vector(alive))):
                 run()
         elif short >= lanes.width and self.control.may_copy(tuple(region.body)):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kaio_nb import ir
-from kaio_nb.codegen.llvm.flow import Flow, Goal, goal
+from kaio_nb.codegen.llvm.flow import DROP, Flow, Goal, goal
 from kaio_nb.codegen.llvm.statements import Statements
 from kaio_nb.codegen.llvm.values import (
     LLVM_TYPES,
@@ -173,7 +173,7 @@ class Control:
     def _guards_rest(self, s: ir.If, body: ir.Body, at: int) -> bool:
         """After `if i >= n: return`, keep all lanes on where none has left."""
         condition = self.statements.value(s.condition)
-        if (s.then and s.otherwise) or is_uniform(condition) or not self.flow.escapes[s]:
+        if (s.then and s.otherwise) or is_uniform(condition) or self.flow.escapes[s] <= {DROP}:
             return False
         rest = body[at + 1 :]
         if not self.may_copy(rest):
@@ -298,7 +298,7 @@ class Control:
                 self._arrive(end, lanes.active(lanes.invert(truths)))
                 self._unless_empty(lanes.active(truths))
         if not (isinstance(s, ir.For) and s.brief):
-            self.statements.reports.poll(self.in_group)
+            self.statements.reports.poll(self.in_group, self._way_out(s, end))
         with self.towards((ir.Continue, s.label)):
             self.nested(s.body)
         if not code.reachable:
@@ -311,6 +311,17 @@ class Control:
         if masked and lanes.mask is not None:
             code.branch(lanes.every(lanes.mask), head, masked)
         code.jump(head)
+
+    def _way_out(self, s: ir.Loop | ir.For, end: _Join) -> Callable[[], None] | None:
+        """How faulted lanes, which might never finish a loop, leave it.
+
+        What is proved after a `For` holds for any number of turns, so there they may go on.
+        """
+        if not self.in_group or s not in self.statements.reports.after_faults:
+            return None
+        if isinstance(s, ir.Loop):
+            end = next(j for j in self._joins if j.goal == DROP)
+        return lambda: self._leave(end)
 
 
 class _Counter:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import reduce
 
 from kaio_nb import ir
@@ -61,13 +62,26 @@ class Memory:
                 lambda: self._gather(type, self.addresses.of(s.access, place)),
             )
 
-        if s.access.checked:
-            with self.code.checking():
-                fine = self.lanes.all_true(self._in_bounds(s.access, place))
+        tests = []
+        with self.code.checking():
+            if s.access.checked:
+                tests.append(self.lanes.all_true(self._in_bounds(s.access, place)))
+            if self._silences(s):
+                tests.append(self.reports.none_faulted())
+            fine = tests and ramps.all_of(self.lanes, tests)
+        if fine:
             result = self.lanes.either(fine, unchecked, lambda: self._with_faults(s, place, data))
         else:
             result = unchecked()
         return result and self.op.cast(result, s.access.type)
+
+    def _silences(self, s: Accessing) -> bool:
+        """Whether lanes that have faulted could write here what other threads can read."""
+        return (
+            not isinstance(s, ir.Load)
+            and s.access.buffer.space != "local"
+            and s in self.reports.after_faults
+        )
 
     def _in_bounds(self, access: ir.Access, place: Sequence[Value]) -> Value:
         tests = []
@@ -82,15 +96,25 @@ class Memory:
         code, lanes = self.code, self.lanes
         with code.checking():
             self._clear_results(s)
-            with lanes.each(lanes.bits(lanes.mask), [*place, *data]) as (lane, own):
+            with ExitStack() as inside:
+                bits = lanes.bits(lanes.mask)
+                if self._silences(s):
+                    bits = self.reports.healthy()
+                    inside.enter_context(code.when(code.value(f"icmp ne i32 {bits}, 0")))
+                lane, own = inside.enter_context(lanes.each(bits, [*place, *data]))
                 place, data = own[: len(place)], own[len(place) :]
-                lanes.either(
-                    lanes.scalar(self._in_bounds(s.access, place)),
-                    lambda: self._alone(
-                        s, self.addresses.of(s.access, place, lane).pointer, lane, data
-                    ),
-                    lambda: self.reports.fault(s, lane, [*place[1::3], *place[2::3]]),
-                )
+
+                def alone() -> None:
+                    self._alone(s, self.addresses.of(s.access, place, lane).pointer, lane, data)
+
+                if s.access.checked:
+                    lanes.either(
+                        lanes.scalar(self._in_bounds(s.access, place)),
+                        alone,
+                        lambda: self.reports.fault(s, lane, [*place[1::3], *place[2::3]]),
+                    )
+                else:
+                    alone()
             return self._results(s)
 
     def _together(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:

@@ -66,7 +66,8 @@ def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module
     reports = Reports(op, function, stop=code.label("block_end"))
     atomics = Atomics(addresses, arena, function.body)
     statements = Statements(Memory(addresses, atomics, reports), uniformity)
-    control = Control(statements, Flow(function.body, uniformity))
+    loops: set[ir.Statement] = {s for s in reports.after_faults if isinstance(s, ir.Loop)}
+    control = Control(statements, Flow(function.body, uniformity, loops - phased.joint))
     writer = BlockWriter(control, Plan(phased, uniformity), grouping, arena)
 
     _read_arguments(function, statements)

@@ -1,20 +1,22 @@
 """Faults, prints and interrupts.
 
 A lane whose access fails its check runs on, so that its neighbours can keep the path for all lanes
-on. It is marked as faulted, which silences it. Its block ends at the next barrier.
+on. It is marked as faulted: it prints and writes nothing more, and it keeps no loop going. Its block
+ends at the next barrier.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kaio_nb import ir
 from kaio_nb.codegen import status
 from kaio_nb.codegen.llvm import abi
 from kaio_nb.codegen.llvm.arithmetic import Arithmetic
+from kaio_nb.codegen.llvm.flow import after_faults
 from kaio_nb.codegen.llvm.values import Ramp, Value
 
-# The loop turns that faulted lanes may hold up the rest of their block, which may yet report.
+# The turns that a loop with barriers in it may take after a fault, without coming to one of them.
 _PATIENCE = 1 << 16
 
 _PARAMETERS = "ptr %launch, ptr %arena, i64 %site, i64 %block, i64 %phase, i64 %thread"
@@ -74,6 +76,7 @@ class Reports:
         self.stop = stop
         self.sites = status.sites(function)
         self.can_fault = any(not isinstance(site, ir.Print) for site in self.sites)
+        self.after_faults = set(after_faults(function.body))
         self.block = "0"
         self.group: Value = Ramp(ir.I32, "")
         self.thread: Value = Ramp(ir.I32, "")
@@ -96,30 +99,38 @@ class Reports:
 
     def stop_if_faulted(self) -> None:
         if self.can_fault:
-            site = self.code.value(f"load i64, ptr {self.code.offset('%arena', 8 * abi.FAULT)}")
-            self.code.leave_if(self.code.value(f"icmp ne i64 {site}, 0"), self.stop, likely=False)
+            self.code.leave_unless(self.none_faulted(), self.stop, likely=True)
 
     def limit(self) -> str:
         place = self.code.offset("%launch", 8 * abi.LIMIT)
         return self.code.value(f"load atomic i64, ptr {place} monotonic, align 8")
 
-    def poll(self, in_group: bool) -> None:
-        """End the block on an interrupt, an earlier block's fault, or if only faulted lanes run."""
+    def poll(self, in_group: bool, leave: Callable[[], None] | None = None) -> None:
+        """End the block on an interrupt or an earlier block's fault.
+
+        `leave` takes the active lanes out of their loop, if all of them have faulted.
+        """
         code, self.polls = self.code, True
         with code.checking():
             limit = self.limit()
-            told = code.value(f"icmp sle i64 {limit}, {self.block}")
-            if not self.can_fault:
-                code.leave_if(told, self.stop, likely=False)
+            if not self.can_fault or (in_group and not leave):
+                code.leave_if(code.value(f"icmp slt i64 {limit}, {self.block}"), self.stop, False)
                 return
-            with code.when(told, likely=False):
+            with code.when(code.value(f"icmp sle i64 {limit}, {self.block}"), likely=False):
                 code.leave_if(code.value(f"icmp ne i64 {limit}, {self.block}"), self.stop)
-                healthy = self._healthy() if in_group else "0"
-                with code.when(code.value(f"icmp eq i32 {healthy}, 0")):
-                    place = code.offset("%arena", 8 * abi.PATIENCE)
-                    turns = code.value(f"add i64 {code.value(f'load i64, ptr {place}')}, 1")
-                    code.do(f"store i64 {turns}, ptr {place}")
-                    code.leave_if(code.value(f"icmp ugt i64 {turns}, {_PATIENCE}"), self.stop)
+                if leave:
+                    with code.when(code.value(f"icmp eq i32 {self.healthy()}, 0")):
+                        leave()
+                    return
+                place = code.offset("%arena", 8 * abi.PATIENCE)
+                turns = code.value(f"add i64 {code.value(f'load i64, ptr {place}')}, 1")
+                code.do(f"store i64 {turns}, ptr {place}")
+                code.leave_if(code.value(f"icmp ugt i64 {turns}, {_PATIENCE}"), self.stop)
+
+    def none_faulted(self) -> str:
+        """A scalar that holds while no lane of this worker has faulted."""
+        site = self.code.value(f"load i64, ptr {self.code.offset('%arena', 8 * abi.FAULT)}")
+        return self.code.value(f"icmp eq i64 {site}, 0")
 
     def fault(self, site: status.Site, lane: str, values: Sequence[Value]) -> None:
         """One lane faults. `values` are its own."""
@@ -135,7 +146,7 @@ class Reports:
             self.fault(site, lane, own)
 
     def print(self, site: ir.Print, values: Sequence[Value]) -> None:
-        code, bits = self.code, self._healthy()
+        code, bits = self.code, self.healthy()
         with code.when(code.value(f"icmp ne i32 {bits}, 0")):  # noqa: SIM117
             with self.lanes.each(bits, values) as (lane, own):
                 self._record("print", site, lane, own)
@@ -144,7 +155,8 @@ class Reports:
         first = self.code.offset("%arena", 8 * abi.FAULTED)
         return self.lanes.element(first, ir.I32, self.lanes.scalar(self.group))
 
-    def _healthy(self) -> str:
+    def healthy(self) -> str:
+        """The bits of the lanes that are on and have not faulted."""
         code = self.code
         others = code.value(f"xor i32 {code.value(f'load i32, ptr {self._faulted()}')}, -1")
         return code.value(f"and i32 {self.lanes.bits(self.lanes.mask)}, {others}")
