@@ -187,6 +187,9 @@ trailing_zeros: Any = _Name(
 bitcast: Any = _Name(
     "bitcast", "bitcast(x, dtype): the same bits, read as another type of the same size."
 )
+mulhi: Any = _Name(
+    "mulhi", "mulhi(a, b): the upper half of the full product of two integers, in their type."
+)
 saturating_add: Any = _Name(
     "saturating_add", "saturating_add(a, b): the integer sum, clamped to its type."
 )

@@ -69,7 +69,8 @@ class _Meter:
         self.site = site
         self.width = width
         self.shared = site.access.buffer.space == "shared"
-        self.period = max(BANK_BYTES, site.access.type.size) if self.shared else SECTOR_BYTES
+        self.size = site.access.type.size * (site.access.part or (0, 1))[1]
+        self.period = max(BANK_BYTES, self.size) if self.shared else SECTOR_BYTES
         self.requests = self.cost = 0
         self.worst: WarpAccess | None = None
         self.per_lane: Value | None = None
@@ -91,7 +92,7 @@ class _Meter:
         self.cost += known[2]
 
     def _measure(self, cohort: Cohort, address: Value) -> tuple[int, int]:
-        lanes, size = cohort.lanes, self.site.access.type.size
+        lanes, size = cohort.lanes, self.size
         address, warps = spread(address, len(lanes)), lanes // self.width
         if self.shared:
             costs = bank_conflicts(lanes, address, size, self.width, isinstance(self.site, ir.Load))
@@ -133,6 +134,8 @@ class Tally(Detector):
 
     def watch_access(self, statement: Site) -> Watcher | None:
         if not is_visible(statement, "global", "shared"):
+            return None
+        if statement.access.part and statement.access.part[0]:  # the first stands for its vector
             return None
         self._meters.append(_Meter(statement, self.subject.function.warp_size))
         return self._meters[-1]

@@ -21,7 +21,7 @@ def remove_dead_code(function: ir.Function) -> ir.Function:
 def _is_removable(s: ir.Statement) -> bool:
     """Whether a statement that is not nested does nothing but define its value."""
     if isinstance(s, ir.Load):
-        return not s.volatile and not s.access.checked
+        return not (s.volatile or s.access.checked or s.access.part)
     if isinstance(s, ir.Together):
         return not s.name.startswith("block_")  # those are barriers too
     return isinstance(s, (ir.Op, ir.Read))

@@ -39,7 +39,8 @@ class Memory:
             index, extent = value(axis.index), value(axis.extent)
             checked = axis.checked and self.checked and self.may_fail(index, extent)
             axes.append(ir.Axis(index, extent, value(axis.stride), checked, axis.text))
-        return ir.Access(old.buffer, old.type, old.unit, value(old.offset), tuple(axes), old.name)
+        offset = value(old.offset)
+        return ir.Access(old.buffer, old.type, old.unit, offset, tuple(axes), old.name, old.part)
 
     def may_fail(self, index: ir.Operand, extent: ir.Operand) -> bool:
         if isinstance(index, ir.Const) and isinstance(extent, ir.Const):
@@ -52,7 +53,7 @@ class Memory:
 
     def content(self, access: ir.Access) -> ir.Operand | None:
         """What a load would give, if that is known and the load cannot fault."""
-        if access.checked:
+        if access.checked or access.part:
             return None
         if access.buffer.space == "const" and (start := constant_address(access)) is not None:
             data = access.buffer.data[start : start + access.type.size]

@@ -28,6 +28,7 @@ class _Narrowing(ir.Builder):
     def __init__(self, proof: Proof) -> None:
         super().__init__()
         self.proof = proof
+        self.strides = {stride: ir.const(ir.I64, value) for stride, value in proof.strides}
         self.small: dict[ir.Temp, ir.Operand] = {}  # the twin replaces the value
         self.low: dict[ir.Temp, ir.Operand] = {}  # the twin has only its low bits
         self.slots: dict[ir.Slot, ir.Slot] = {}
@@ -131,10 +132,11 @@ class _Narrowing(ir.Builder):
             checked = axis.checked and not safe
             small = self.fits(axis.extent) and (safe or self.fits(axis.index))
             convert = self.half if small else self.full
-            index, extent, stride = convert(axis.index), convert(axis.extent), axis.stride
+            index, extent = convert(axis.index), convert(axis.extent)
+            stride = self.strides.get(axis.stride, axis.stride)
             axes.append(ir.Axis(index, extent, self.either(stride), checked, axis.text))
         offset = self.either(old.offset)
-        return ir.Access(old.buffer, old.type, old.unit, offset, tuple(axes), old.name)
+        return ir.Access(old.buffer, old.type, old.unit, offset, tuple(axes), old.name, old.part)
 
     def operation(self, s: ir.Op) -> None:
         dest, name, args = s.dest, s.name, s.args

@@ -16,6 +16,7 @@ from kaio_nb.backends.protocol import Backend, Launch, Outcome, Program
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import Dim3, LaunchError
 from kaio_nb.frontends.protocol import ArgumentType, ArrayType, ConstValue, TupleType
+from kaio_nb.passes.target import Interval
 from kaio_nb.runtime import devices, inference, shape, streams
 from kaio_nb.runtime.arguments import convert
 from kaio_nb.runtime.arrays import Array
@@ -88,6 +89,11 @@ class Call:
         """Compile it for the backend, unless that has been done."""
         facts = self._facts(self.binding)
         return self.binding.compiled.load(self.backend, self.block, self.checked, facts)
+
+    def holds_for(self) -> list[Interval | None]:
+        """For each value of the layout, the integers for which the loaded code is right."""
+        facts = self._facts(self.binding)
+        return self.binding.compiled.holds_for(self.backend, self.block, self.checked, facts)
 
     def run(self, *, wait: bool = True, out: Callable[[str], object] | None = None) -> Result:
         """Launch it. The kernel's prints go to `out`, or to stdout, also before a fault.

@@ -29,6 +29,11 @@ def _verified(function: ir.Function) -> ir.Function:
     return function
 
 
+def loosely(number: int) -> Interval:
+    most = (1 << (number.bit_length() | 3)) - 1  # the sizes include 2**31 - 1 and 2**63 - 1
+    return (0, 0) if number == 0 else (1, min(most, 2**64 - 1)) if number > 0 else (-most, -1)
+
+
 @dataclass(frozen=True)
 class Facts:
     """What is known of a launch. `values` follows the layout, with None for arrays and floats."""
@@ -75,8 +80,12 @@ class _Optimised:
             seen.add(number)
         if number in seen:
             return number, number
-        most = (1 << (number.bit_length() | 3)) - 1  # the sizes include 2**31 - 1 and 2**63 - 1
-        return (0, 0) if number == 0 else (1, min(most, 2**64 - 1)) if number > 0 else (-most, -1)
+        return loosely(number)
+
+    def holds_for(self, facts: Facts) -> list[Interval | None]:
+        """For each of the launch's values, the numbers that its variant is right for."""
+        numbered = enumerate(facts.values, len(facts.grid) + 1)
+        return [None if n is None else self._bound(at, n) for at, n in numbered]
 
     def _envelope(self, bounds: Sequence[Interval | None]) -> Envelope:
         x, y, z, shared_bytes = (bound for bound in bounds[:4] if bound)
@@ -146,6 +155,14 @@ class Compiled:
 
     def for_launch(self, target: Target, block: Dim3, checked: bool, facts: Facts) -> ir.Function:
         return self._optimise(target, block, checked).variant(facts)
+
+    def holds_for(
+        self, backend: Backend, block: Dim3, checked: bool, facts: Facts
+    ) -> list[Interval | None]:
+        """For each of the values, other numbers for which `load` is known to be right too."""
+        if self.lowered.unread or not backend.optimises:
+            return [None] * len(facts.values)
+        return self._optimise(backend.target, block, checked).holds_for(facts)
 
     def for_any_launch(self, target: Target, block: Dim3 | None, checked: bool) -> ir.Function:
         """The kernel for arrays of any size that fits an i32, and any grid whose indices do."""

@@ -20,6 +20,7 @@ NATIVE = frozenset(
     (name, type)
     for name, operation in ir.OPERATIONS.items()
     if operation.effect == "pure" and not operation.core
+    if not name.endswith(("_halves", "16x2"))  # the library defines these
     for type in operation.types
 )
 

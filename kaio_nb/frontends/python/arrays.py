@@ -178,7 +178,7 @@ class Element:
         cx, views = self.cx, self.array.views
         if len(views) == 1:
             outer, cx.span = cx.span, self.span
-            result = action(self._access(views[0], part))
+            result = action(self.access(views[0], part))
             cx.span = outer
             return result
         slot = ir.Slot(self.array.element.type)
@@ -189,11 +189,11 @@ class Element:
         cx, array = self.cx, self.array
         outer, cx.span = cx.span, self.span
         with cx.nested() as rest:
-            action(self._access(array.views[-1], part))
+            action(self.access(array.views[-1], part))
         if array.which is not None:
             for number in reversed(range(len(array.views) - 1)):
                 with cx.nested() as then:
-                    action(self._access(array.views[number], part))
+                    action(self.access(array.views[number], part))
                 otherwise = tuple(rest)
                 with cx.nested() as rest:
                     condition = _is_view(cx, array.which, number)
@@ -201,7 +201,7 @@ class Element:
         cx.splice(rest)
         cx.span = outer
 
-    def _access(self, view: View, part: int) -> ir.Access:
+    def access(self, view: View, part: int = 0) -> ir.Access:
         cx, type = self.cx, self.array.element.type
         axes = tuple(
             ir.Axis(index, length, stride, cx.settings.checked, text)

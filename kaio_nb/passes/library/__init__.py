@@ -25,6 +25,7 @@ _FLOAT_MODULES = (
     "powers",
     "special",
     "fast",
+    "halves",
 )
 
 
@@ -44,7 +45,7 @@ def _find(operation: ir.Operation, type: ir.Scalar) -> FunctionType:
     if operation.effect != "pure":
         modules: tuple[str, ...] = ("together",)
     else:
-        modules = _FLOAT_MODULES if type.is_float else ("integers",)
+        modules = _FLOAT_MODULES if type.is_float else ("integers", "halves")
     for module in modules:
         found = getattr(import_module(f"{__name__}.kernels.{module}"), operation.name, None)
         if isinstance(found, FunctionType):

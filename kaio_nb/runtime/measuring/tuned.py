@@ -203,7 +203,7 @@ class TunedKernel:
             kernel, own = self.kernel, {name: candidate[name] for name in self._constants}
             constants = {**kernel.constants, **own}
             same = (k for k in self._variants.values() if _same(own, k.constants))
-            variant = next(same, None) or Kernel(kernel.module, kernel.definition, constants)
+            variant = next(same, None) or type(kernel)(kernel.module, kernel.definition, constants)
             variant._launched = True  # a notebook would save its first check, shape and all
             self._variants[id(candidate)] = variant
         return variant

@@ -9,8 +9,10 @@ from tests.conformance.cases import (
     faults,
     generated,
     maths,
+    matrices,
     prints,
     rules,
+    vectors,
     warps,
 )
 
@@ -21,7 +23,9 @@ _MODULES = (
     control,
     arrays,
     barriers,
+    vectors,
     warps,
+    matrices,
     atomics,
     faults,
     prints,

@@ -66,6 +66,14 @@ def _bitcast(cx: Emitter, x: Value, dtype: Value) -> Value:
     return Number(bits if source is target.type else cx.op("bitcast", bits, type=target.type))
 
 
+@function("mulhi")
+def _upper_product(cx: Emitter, a: Value, b: Value) -> Value:
+    for value in (a, b):
+        _integer_kind(cx, "mulhi", value)
+    kind = common(cx, a, b)
+    return Number(cx.op("mulhi", operand(cx, a, kind.type), operand(cx, b, kind.type)), kind.plain)
+
+
 def _saturating(name: str, cx: Emitter, a: Value, b: Value) -> Value:
     """Narrow integers clamp to their own type, not to the i32 in which they compute."""
     kinds = [_integer_kind(cx, name, value) for value in (a, b)]
