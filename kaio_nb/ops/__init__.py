@@ -12,8 +12,17 @@ from typing import Any
 
 # Each module, and the names that it holds. A module is imported when one of them is first used.
 _MODULES = {
+    "activations": "gelu silu_gate",
     "attention": "flash_attention",
+    "counting": "histogram",
+    "fourier": "fft ifft",
+    "layout": "transpose",
     "matrices": "matmul matmul_int4 qkv_projection",
+    "reductions": "sum prod mean min max argmin argmax",
+    "rows": "softmax layer_norm rms_norm",
+    "sampling": "random standard_normal random_bits philox random_at standard_normal_at",
+    "scan": "cumsum",
+    "sorting": "sort argsort",
     "sources": "source",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from numpy.typing import DTypeLike
 
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.errors import LaunchError
-from kaio_nb.ops.kernels.copy import copy_elements
-from kaio_nb.ops.library import cdiv, kernel_of
+from kaio_nb.ops.kernels.copy import copy_elements, fill_elements
+from kaio_nb.ops.library import cdiv, kernel_of, tuned
 from kaio_nb.runtime import DeviceArray, as_array, device_array, devices, dlpack, layout
 from kaio_nb.runtime.arrays import Array, is_writeable, locate
 from kaio_nb.runtime.layout import Shape
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+COMPLEX = ("complex64", "complex128")
 NUMBERS = ("bool", *INTEGERS, *FLOATS)
+_WORTH_TUNING = 1 << 20  # elements
 
 
 class Job:
@@ -31,15 +33,16 @@ class Job:
     def __init__(self, name: str, backend: str | None, out: Any, **inputs: Any) -> None:
         self.name, self._out = name, out
         self.given = {key: _array(v, key) for key, v in inputs.items() if v is not None}
-        self._target = None if out is None else as_array(out, "out")
-        if out is not None and self._target is None:
+        self.target = None if out is None else as_array(out, "out")
+        if out is not None and self.target is None:
             raise self.error(f"out must be an array, not a {type(out).__name__}")
         homes = [
-            a._backend for a in (*self.given.values(), self._target) if isinstance(a, DeviceArray)
+            a._backend for a in (*self.given.values(), self.target) if isinstance(a, DeviceArray)
         ]
         self._stays = bool(homes)
         at_home = homes and devices.requested(backend) == "auto"
         self.backend: Backend = homes[0] if at_home else next(devices.candidates(backend))
+        self.on_cpu = self.backend.on_host and self.backend.optimises
         self._inputs: list[DeviceArray] = []
         self._direct: DeviceArray | None = None
 
@@ -72,12 +75,33 @@ class Job:
             raise self.error(f"there is no axis {axis} in an array of {ndim} dimensions")
         return operator.index(axis) % ndim
 
+    def count(self, value: Any, name: str) -> int:
+        if not hasattr(value, "__index__") or value < 0:
+            raise self.error(f"{name} must be a whole number from 0 up, not {value!r}")
+        return operator.index(value)
+
+    def dtype(self, asked: DTypeLike, allowed: Collection[str]) -> np.dtype[Any]:
+        dtype = np.dtype(asked)
+        if dtype_name(dtype) not in allowed:
+            raise self.error(f"the result cannot be {dtype}, only {', '.join(allowed)}")
+        return dtype.newbyteorder("=")
+
+    def widest(self, wanted: DTypeLike, narrower: DTypeLike) -> np.dtype[Any]:
+        """A type with 64-bit parts, unless this is a WebGPU adapter that has none of its kind."""
+        dtype, features = np.dtype(wanted), getattr(self.backend, "features", None)
+        needed = "shader-int64" if dtype.kind in "iu" else "shader-f64"
+        return dtype if features is None or needed in features else np.dtype(narrower)
+
+    @property
+    def index_type(self) -> np.dtype[Any]:
+        return self.widest(np.int64, np.int32)
+
     def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         return device_array.empty(self.backend, shape, dtype)
 
     def output(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         """Where kernels put the result: `out` itself, unless it is elsewhere or an input too."""
-        target, dtype = self._target, np.dtype(dtype)
+        target, dtype = self.target, np.dtype(dtype)
         if target is not None:
             if target.shape != shape or target.dtype.newbyteorder("=") != dtype:
                 raise self.error(
@@ -93,13 +117,40 @@ class Job:
                     return placed
         return self.empty(shape, dtype)
 
-    def launch(self, function: Callable[..., None], grid: Any, block: Any, *args: Any) -> None:
-        """Run a function from `kaio_nb.ops.kernels`."""
-        kernel_of(function).launch(*args, grid=grid, block=block, backend=self.backend.name)
+    def launch(
+        self, function: Callable[..., None], grid: Any, block: Any, *args: Any, **constants: Any
+    ) -> None:
+        """Run a function from `kaio_nb.ops.kernels`. A GPU runs it with no bounds checks."""
+        kernel, backend = kernel_of(function, **constants), self.backend
+        kernel.launch(
+            *args, grid=grid, block=block, backend=backend.name, checked=not backend.is_gpu
+        )
+
+    def tune(
+        self,
+        function: Callable[..., None],
+        grid: Callable[..., int],
+        space: Sequence[Mapping[str, Any]],
+        *args: Any,
+        **constants: Any,
+    ) -> None:
+        """Launch with the first of `space` or, for much data on a GPU, with the fastest.
+
+        `grid` takes what it names, as in `kaio_nb.autotune`, and is the same object at each call.
+        """
+        backend = self.backend
+        if not backend.is_gpu or args[0].size < _WORTH_TUNING:
+            space = space[:1]
+        candidates = tuple([(*candidate.items(), *constants.items()) for candidate in space])
+        tuned(function, grid, candidates)(*args, backend=backend.name, checked=not backend.is_gpu)
+
+    def fill(self, array: DeviceArray, value: float) -> None:
+        if size := array.size:
+            self.launch(fill_elements, cdiv(size, 256), 256, view(array, size), value)
 
     def result(self, output: DeviceArray) -> Any:
         """What the operation returns, given what `output` gave."""
-        target = self._target
+        target = self.target
         if target is None:
             return self.deliver(output)
         if self._direct is None:

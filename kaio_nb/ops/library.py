@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from kaio_nb.frontends.python import from_function
 from kaio_nb.runtime import Call, Kernel
+from kaio_nb.runtime.measuring.tuned import TunedKernel, autotune
 
 
 class LibraryKernel(Kernel):
@@ -17,9 +19,18 @@ class LibraryKernel(Kernel):
 
 
 @functools.cache
-def kernel_of(function: Callable[..., None]) -> Kernel:
+def kernel_of(function: Callable[..., None], **constants: Any) -> Kernel:
     module = from_function(function)
-    return LibraryKernel(module, next(iter(module.kernels.values())), {})
+    return LibraryKernel(module, next(iter(module.kernels.values())), constants)
+
+
+@functools.cache
+def tuned(
+    function: Callable[..., None],
+    grid: Callable[..., int],
+    candidates: tuple[tuple[tuple[str, Any], ...], ...],
+) -> TunedKernel:
+    return autotune(kernel_of(function), map(dict, candidates), grid=grid)
 
 
 def cdiv(count: int, size: int) -> int:

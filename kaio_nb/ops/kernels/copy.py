@@ -16,3 +16,9 @@ def copy_elements(source, target, size, shape, source_steps, target_steps):
     i = global_idx.x
     if i < size:
         target[locate(i, shape, target_steps)] = source[locate(i, shape, source_steps)]
+
+
+def fill_elements(out, value):
+    i = global_idx.x
+    if i < len(out):
+        out[i] = value

@@ -1,0 +1,101 @@
+"""Brings any axis of an array to where the kernels want it, and sizes their vectors and teams."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kaio_nb.ops.job import Job, view
+from kaio_nb.ops.kernels.transpose import transpose_tiles
+from kaio_nb.ops.library import cdiv
+from kaio_nb.runtime import DeviceArray
+from kaio_nb.runtime.layout import Shape
+
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+_NARROWEST_TILE = 8  # a thinner matrix would leave most of a block idle
+
+
+def around(shape: Shape, axis: int) -> tuple[int, int, int]:
+    """The extents of all the axes before `axis` as one, of that axis, and of all those after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def power_of_two(n: int) -> int:
+    """The least that is at least `n`."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def computed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which a kernel computes with elements of `dtype`."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return np.dtype(np.int32) if dtype.kind in "biu" else F32
+
+
+def vector_length(job: Job, n: int, *arrays: DeviceArray) -> int:
+    """The longest vector that divides rows of `n` and suits every array's type and address."""
+    if job.on_cpu:  # its lanes are already one vector, as long as they take neighbouring elements
+        return 1
+    length = math.gcd(n, 16)
+    for array in arrays:
+        address = array._pointer.memory.address + array._pointer.offset
+        length = min(length, math.gcd(address, 16) // array.dtype.itemsize)
+    return length
+
+
+def retyped(array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
+    """The same memory as another type of the same size."""
+    parts = np.dtype(dtype), array.shape, array.strides, array._writeable
+    return DeviceArray(array._backend, array._pointer, *parts)
+
+
+def along_rows(
+    job: Job,
+    x: DeviceArray,
+    out: DeviceArray,
+    axis: int,
+    operation: Callable[[DeviceArray, DeviceArray], None],
+) -> None:
+    """Give `operation` two matrices whose rows are the lines of `x` and of `out` along `axis`."""
+    if not out.size:
+        return
+    (layers, n, width), m = around(x.shape, axis), out.shape[axis]
+    if width == 1:
+        operation(view(x, layers, n), view(out, layers, m))
+        return
+    rows, results = job.empty((layers, width, n), x.dtype), job.empty((layers, width, m), out.dtype)
+    permute(job, view(x, layers, n, width), (0, 2, 1), rows)
+    operation(view(rows, layers * width, n), view(results, layers * width, m))
+    permute(job, results, (0, 2, 1), view(out, layers, m, width))
+
+
+def permute(job: Job, x: DeviceArray, order: Sequence[int], out: DeviceArray) -> None:
+    """Fill `out` with `x.transpose(order)`."""
+    if not out.size:
+        return
+    # Axes that stay neighbours act as one. Each run is its extent and its stride in `x`.
+    runs: list[tuple[int, int]] = []
+    for extent, stride in ((x.shape[axis], x.strides[axis]) for axis in order):
+        if runs and runs[-1][1] == extent * stride:
+            runs[-1] = runs[-1][0] * extent, stride
+        elif extent > 1:
+            runs.append((extent, stride))
+    shape, strides = tuple(n for n, _ in runs), tuple(step for _, step in runs)
+    size = x.dtype.itemsize
+    swaps = len(runs) in (2, 3) and strides[-2:] == (size, shape[-2] * size)
+    if not swaps or min(shape[-2:]) < _NARROWEST_TILE:
+        job.copy(x._view(0, shape, strides), view(out, *shape))
+        return
+    layers, (width, height) = math.prod(shape[:-2]), shape[-2:]
+    tiles = [(64, 4), (64, 8), (32, 8), (32, 4)] if size <= 4 and not job.on_cpu else [(32, 8)]
+    space = [{"block": (tile, down), "TILE": tile, "DOWN": down} for tile, down in tiles]
+    matrices = view(x, layers, height, width), view(out, layers, width, height)
+    job.tune(transpose_tiles, _tiles, space, *matrices)
+
+
+def _tiles(x: DeviceArray, TILE: int) -> int:
+    return x.shape[0] * cdiv(x.shape[1], TILE) * cdiv(x.shape[2], TILE)

@@ -1,0 +1,121 @@
+"""The fast Fourier transform and its inverse, for any length."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kaio_nb.ops.axes import along_rows, power_of_two
+from kaio_nb.ops.job import COMPLEX, NUMBERS, Job, dtype_name
+from kaio_nb.ops.kernels import fft as kernels
+from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.sources import shows
+from kaio_nb.runtime import DeviceArray
+
+_RADICES = 8, 4, 2, 3, 5, 7
+_SINGLE = "float16", "bfloat16", "float32", "complex64"
+_BLOCK = 128
+
+_EXAMPLE = """
+    x = np.random.default_rng(0).normal(size=(1, 240)).astype(np.complex64)
+    result, done = x, 1
+    for radix in (4, 4, 3, 5):
+        out = np.zeros_like(x)
+        fft_pass[1, 128](result, out, done, {sign}, 1.0, RADIX=radix)
+        result, done = out, done * radix
+    assert np.allclose(result, {expected}, atol=1e-4)
+"""
+_ALL = kernels.fft_pass, kernels.apply_chirp, kernels.make_filter, kernels.multiply_rows
+
+
+@shows(*_ALL, example=_EXAMPLE.format(sign=-1, expected="np.fft.fft(x)"))
+def fft(
+    x: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The discrete Fourier transform along `axis`, cut or padded to `n`, as `np.fft.fft` gives."""
+    return _transform(Job("fft", backend, out, x=x), n, axis, norm, sign=-1)
+
+
+@shows(*_ALL, example=_EXAMPLE.format(sign=1, expected="240 * np.fft.ifft(x)"))
+def ifft(
+    x: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """The inverse of `fft`."""
+    return _transform(Job("ifft", backend, out, x=x), n, axis, norm, sign=1)
+
+
+def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) -> Any:
+    x = job.input("x", (*NUMBERS, *COMPLEX))
+    axis = job.axis(axis, x.ndim)
+    length = x.shape[axis] if n is None else job.count(n, "n")
+    if length < 1:
+        raise job.error("a transform needs at least one point")
+    powers = {None: sign > 0, "backward": sign > 0, "ortho": 0.5, "forward": sign < 0}
+    if norm not in powers:
+        raise job.error(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
+    is_single = dtype_name(x.dtype) in _SINGLE
+    dtype = np.complex64 if is_single else job.widest(np.complex128, np.complex64)
+    result = job.output((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
+
+    def transform_rows(rows: DeviceArray, out: DeviceArray) -> None:
+        factors = _factors(length)
+        if (rows.shape, rows.dtype) != (out.shape, out.dtype) or length == 1:
+            resized = out if length == 1 else job.empty(out.shape, out.dtype)
+            _each(job, kernels.resize_rows, resized.size, rows, resized)
+            rows = resized
+        method = _bluestein if factors is None else _stockham
+        method(job, rows, out, sign, length ** -float(powers[norm]))
+
+    along_rows(job, x, result, axis, transform_rows)
+    return job.result(result)
+
+
+def _factors(n: int) -> list[int] | None:
+    """The radix of each pass, or None if `n` has a prime factor that is too large."""
+    factors = []
+    for radix in _RADICES:
+        while n % radix == 0:
+            factors.append(radix)
+            n //= radix
+    return factors if n == 1 else None
+
+
+def _stockham(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
+    done, n = 1, x.shape[1]
+    for radix in _factors(n) or ():
+        is_last = done * radix == n
+        joined = out if is_last else job.empty(x.shape, x.dtype)
+        arguments = x, joined, done, sign, scale if is_last else 1.0
+        _each(job, kernels.fft_pass, x.size // radix, *arguments, RADIX=radix)
+        x, done = joined, done * radix
+
+
+def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
+    rows, n = x.shape
+    m = power_of_two(2 * n - 1)
+    signal, spectrum = (job.empty((rows, m), x.dtype) for _ in range(2))
+    taps, response = (job.empty((1, m), x.dtype) for _ in range(2))
+    _each(job, kernels.apply_chirp, signal.size, x, signal, n, sign, 1.0)
+    _each(job, kernels.make_filter, m, taps, n, sign)
+    _stockham(job, signal, spectrum, -1, 1.0)
+    _stockham(job, taps, response, -1, 1.0)
+    _each(job, kernels.multiply_rows, spectrum.size, spectrum, response)
+    _stockham(job, spectrum, signal, 1, 1 / m)
+    _each(job, kernels.apply_chirp, out.size, signal, out, n, sign, scale)
+
+
+def _each(job: Job, kernel: Any, threads: int, *args: Any, **constants: Any) -> None:
+    job.launch(kernel, cdiv(threads, _BLOCK), _BLOCK, *args, **constants)

@@ -1,0 +1,135 @@
+"""Reductions along one axis, in parts of `chunk` elements.
+
+A long axis is cut up to give every processor work, and a second launch reduces the parts' results.
+That needs no atomics, so floats add up the same way in every run. `combine` joins two values of
+type T, and START is the value that it ignores.
+"""
+
+import numpy as np
+
+from kaio_nb.lang import (
+    block_idx,
+    const,
+    global_idx,
+    load_vector,
+    local,
+    shared,
+    sync_threads,
+    thread_idx,
+    unroll,
+)
+from kaio_nb.ops.kernels.teams import team_reduce
+
+NOWHERE = 2**31 - 1  # a place after all the others of a chunk
+
+
+def finish(total, count):
+    """A mean gives the count to divide by, and the other reductions give 0."""
+    if total.dtype(0.5):  # only a float can hold that
+        return total / count if count else total
+    return total
+
+
+def reduce_rows(
+    x, out, chunk, count, combine: const, START: const, T: const, TEAM: const, V: const
+):
+    """A team reduces one part of one row of `x` to `out[row, part]`."""
+    team, member = divmod(global_idx.x, TEAM)
+    row, part = divmod(team, out.shape[1])
+    stop = min((part + 1) * chunk, x.shape[1]) if row < len(x) else 0
+
+    total = T(START)
+    for column in range(part * chunk + member * V, stop, TEAM * V):
+        values = load_vector(x, (row, column), V)
+        joined = T(values[0])
+        for value in values[1:]:
+            joined = combine(joined, T(value))
+        total = combine(total, joined)
+
+    total = team_reduce(total, combine, TEAM)
+    if member == 0 and row < len(x):
+        out[row, part] = finish(total, count)
+
+
+def reduce_columns(
+    x,
+    out,
+    chunk,
+    count,
+    combine: const,
+    START: const,
+    T: const,
+    ACROSS: const,
+    DOWN: const,
+    V: const,
+):
+    """Reduces `x[layer, :, column]`. Neighbouring threads take neighbouring columns, which keeps
+    the loads together, and the DOWN rows of threads in a block take turns at the rows of `x`."""
+    _, n, width = x.shape
+    strips = (width + ACROSS * V - 1) // (ACROSS * V)
+    rest, strip = divmod(block_idx.x, strips)
+    layer, part = divmod(rest, out.shape[1])
+    down, across = divmod(thread_idx.x, ACROSS)
+    column = (strip * ACROSS + across) * V
+
+    totals = local(V, T)
+    totals[:] = T(START)
+    if column < width:
+        for row in range(part * chunk + down, min((part + 1) * chunk, n), DOWN):
+            for k, value in enumerate(load_vector(x, (layer, row, column), V)):
+                totals[k] = combine(totals[k], T(value))
+
+    partials = shared((DOWN, ACROSS * V), T)
+    for k in unroll(range(V)):
+        partials[down, across * V + k] = totals[k]
+    sync_threads()
+    for place in range(thread_idx.x, ACROSS * V, ACROSS * DOWN):
+        column = strip * ACROSS * V + place
+        if column < width:
+            total = partials[0, place]
+            for other in range(1, DOWN):
+                total = combine(total, partials[other, place])
+            out[layer, part, column] = finish(total, count)
+
+
+def beats(value, best, better):
+    """As in numpy, a NaN beats every number."""
+    return better(value, best) or (value != value and best == best)
+
+
+def find_in_rows(x, before, values, places, chunk, better: const, T: const, TEAM: const, V: const):
+    """The best value in one part of one row, and the first place that has it.
+
+    In the second launch, `x` holds the first one's values, and `before` has their places.
+    """
+    team, member = divmod(global_idx.x, TEAM)
+    row, part = divmod(team, values.shape[1])
+    start, row_is_real = part * chunk, row < len(x)
+    length = min(chunk, x.shape[1] - start) if row_is_real else 0
+
+    best, place = T(x[row, start] if row_is_real else 0), 0
+    for offset in range(member * V, length, TEAM * V):
+        for k, value in enumerate(load_vector(x, (row, start + offset), V)):
+            if beats(T(value), best, better):
+                best, place = T(value), offset + k
+
+    winner = team_reduce(best, lambda a, b: b if beats(b, a, better) else a, TEAM)
+    place = team_reduce(np.int32(NOWHERE if beats(winner, best, better) else place), min, TEAM)
+    if member == 0 and row_is_real:
+        values[row, part] = winner
+        places[row, part] = before[row, start + place] if before.size else start + place
+
+
+def find_in_columns(x, before, values, places, chunk, better: const, T: const):
+    """The same down a column, with one thread for each part of it."""
+    rest, column = divmod(global_idx.x, x.shape[2])
+    layer, part = divmod(rest, values.shape[1])
+    if layer < len(x):
+        place = part * chunk
+        best = T(x[layer, place, column])
+        for row in range(place + 1, min(place + chunk, x.shape[1])):
+            value = T(x[layer, row, column])
+            if beats(value, best, better):
+                best, place = value, row
+        values[layer, part, column] = best
+        places[layer, part, column] = before[layer, place, column] if before.size else place

@@ -1,0 +1,152 @@
+"""Softmax and the norms, which need totals over a row before they can write any of it.
+
+The time goes on moving memory. So a row that fits in a team's registers is read only once, and
+only longer ones are read again. T is the type to compute in, and V is the length of a vector.
+"""
+
+import math
+
+import numpy as np
+
+from kaio_nb.lang import (
+    const,
+    global_idx,
+    load_vector,
+    local,
+    rsqrt,
+    store_vector,
+    thread_idx,
+    unroll,
+)
+from kaio_nb.ops.kernels.teams import team_reduce
+
+
+def column_of(step, TEAM, V):
+    """At each step, neighbouring threads take neighbouring vectors."""
+    return (step * TEAM + thread_idx.x % TEAM) * V
+
+
+def load_share(x, row, T, TEAM, STEPS, V):
+    """This thread's share of a row. Past an edge it repeats the last vector: with no branch
+    between them, all the loads are under way at once."""
+    rows, n = x.shape
+    values = local((STEPS, V), T)
+    for step in unroll(range(STEPS)):
+        place = min(row, rows - 1), min(column_of(step, TEAM, V), n - V)
+        values[step, :] = load_vector(x, place, V)
+    return values
+
+
+def row_total(values, term, n, TEAM, STEPS, V):
+    """The sum of `term` over a row that the team holds, less the repeats."""
+    total = 0
+    for step in unroll(range(STEPS)):
+        part = term(values[step, 0])
+        for k in unroll(range(1, V)):
+            part += term(values[step, k])
+        total += part if column_of(step, TEAM, V) < n else 0
+    return team_reduce(total, np.add, TEAM)
+
+
+def softmax_rows(x, out, T: const, TEAM: const, STEPS: const, V: const):
+    row, n = global_idx.x // TEAM, x.shape[1]
+    values = load_share(x, row, T, TEAM, STEPS, V)
+
+    # Taking the largest value from all of them changes no result, and keeps exp from overflowing.
+    largest = values[0, 0]
+    for step in unroll(range(STEPS)):
+        for k in unroll(range(V)):
+            largest = max(largest, values[step, k])
+    largest = team_reduce(largest, max, TEAM)
+
+    for step in unroll(range(STEPS)):
+        for k in unroll(range(V)):
+            values[step, k] = math.exp(values[step, k] - largest)
+    scale = 1 / row_total(values, T, n, TEAM, STEPS, V)
+
+    for step in unroll(range(STEPS)):
+        for k in unroll(range(V)):
+            values[step, k] *= scale
+        column = column_of(step, TEAM, V)
+        if row < len(x) and column < n:
+            store_vector(out, (row, column), values[step])
+
+
+def softmax_long_rows(x, out, T: const, TEAM: const, V: const):
+    """The first pass finds both totals: it rescales the sum whenever the largest value grows."""
+    row = global_idx.x // TEAM
+    n = x.shape[1] if row < len(x) else 0
+    values = local(V, T)
+
+    largest, total = T(np.finfo(T).min), T(0)
+    for column in range(column_of(0, TEAM, V), n, TEAM * V):
+        values[:] = load_vector(x, (row, column), V)
+        before = largest
+        for k in unroll(range(V)):
+            largest = max(largest, values[k])
+        total *= math.exp(before - largest)
+        for k in unroll(range(V)):
+            total += math.exp(values[k] - largest)
+    overall = team_reduce(largest, max, TEAM)
+    scale = 1 / team_reduce(total * math.exp(largest - overall), np.add, TEAM)
+
+    for column in range(column_of(0, TEAM, V), n, TEAM * V):
+        values[:] = load_vector(x, (row, column), V)
+        for k in unroll(range(V)):
+            values[k] = math.exp(values[k] - overall) * scale
+        store_vector(out, (row, column), values)
+
+
+def store_scaled(out, row, column, values, scale, weight, bias, V):
+    """Write `values * scale * weight + bias`. An empty weight or bias is left out."""
+    for k in unroll(range(V)):
+        values[k] *= scale
+    if len(weight):
+        for k, factor in enumerate(load_vector(weight, column, V)):
+            values[k] *= factor
+    if len(bias):
+        for k, term in enumerate(load_vector(bias, column, V)):
+            values[k] += term
+    store_vector(out, (row, column), values)
+
+
+def normalise_rows(
+    x, weight, bias, out, eps, CENTRE: const, T: const, TEAM: const, STEPS: const, V: const
+):
+    """RMS norm. With CENTRE it takes the mean away first, which makes it layer norm."""
+    row, n = global_idx.x // TEAM, x.shape[1]
+    values = load_share(x, row, T, TEAM, STEPS, V)
+
+    if CENTRE:
+        mean = row_total(values, T, n, TEAM, STEPS, V) / n
+        for step in unroll(range(STEPS)):
+            for k in unroll(range(V)):
+                values[step, k] -= mean
+    scale = rsqrt(row_total(values, np.square, n, TEAM, STEPS, V) / n + eps)
+
+    for step in unroll(range(STEPS)):
+        column = column_of(step, TEAM, V)
+        if row < len(x) and column < n:
+            store_scaled(out, row, column, values[step], scale, weight, bias, V)
+
+
+def normalise_long_rows(x, weight, bias, out, eps, CENTRE: const, T: const, TEAM: const, V: const):
+    """The same in passes over the row, of which the later ones find it in the cache."""
+    row, n = global_idx.x // TEAM, x.shape[1]
+    first, stop = column_of(0, TEAM, V), n if row < len(x) else 0
+
+    mean = squares = T(0)
+    if CENTRE:
+        for column in range(first, stop, TEAM * V):
+            mean += sum(load_vector(x, (row, column), V))
+        mean = team_reduce(mean, np.add, TEAM) / n
+    for column in range(first, stop, TEAM * V):
+        for value in load_vector(x, (row, column), V):
+            squares += (value - mean) ** 2
+    scale = rsqrt(team_reduce(squares, np.add, TEAM) / n + eps)
+
+    values = local(V, T)
+    for column in range(first, stop, TEAM * V):
+        for k, value in enumerate(load_vector(x, (row, column), V)):
+            values[k] = value - mean
+        store_scaled(out, row, column, values, scale, weight, bias, V)

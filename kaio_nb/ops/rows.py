@@ -1,0 +1,119 @@
+"""Softmax and the norms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from kaio_nb.ops.axes import along_rows, computed, power_of_two, vector_length
+from kaio_nb.ops.job import FLOATS, Job
+from kaio_nb.ops.kernels import rows as kernels
+from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.sources import shows
+from kaio_nb.runtime import DeviceArray
+
+_MOST_REGISTERS = 32  # for a thread's share of a row
+_SOFTMAX = kernels.softmax_rows, kernels.softmax_long_rows
+_NORMALISE = kernels.normalise_rows, kernels.normalise_long_rows
+
+
+@shows(
+    *_SOFTMAX,
+    example="""
+    x = np.random.default_rng(0).normal(size=(6, 1000)).astype(np.float32)
+    out = np.zeros_like(x)
+    softmax_rows[6, 128](x, out, T=np.float32, TEAM=128, STEPS=2, V=4)
+    assert np.allclose(out, np.exp(x) / np.exp(x).sum(axis=1, keepdims=True))
+    """,
+)
+def softmax(x: Any, axis: int = -1, *, out: Any = None, backend: str | None = None) -> Any:
+    """`exp(x)` over its sum along `axis`, with no overflow for large values."""
+    job = Job("softmax", backend, out, x=x)
+    x = job.input("x", FLOATS)
+    axis, result = job.axis(axis, x.ndim), job.output(x.shape, x.dtype)
+    along_rows(job, x, result, axis, lambda rows, out: _launch(job, _SOFTMAX, rows, out))
+    return job.result(result)
+
+
+_NORM_EXAMPLE = """
+    x = np.random.default_rng(0).normal(size=(6, 1000)).astype(np.float32)
+    weight, bias, out = np.full(1000, 2, np.float32), np.zeros(0, np.float32), np.zeros_like(x)
+    normalise_rows[6, 128](
+        x, weight, bias, out, 1e-5, CENTRE={}, T=np.float32, TEAM=128, STEPS=2, V=4
+    )
+    rows = {}
+    assert np.allclose(out, 2 * rows / np.sqrt((rows**2).mean(axis=1, keepdims=True)), atol=1e-4)
+"""
+
+
+@shows(*_NORMALISE, example=_NORM_EXAMPLE.format(True, "x - x.mean(axis=1, keepdims=True)"))
+def layer_norm(
+    x: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    axis: int = -1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` along `axis`."""
+    return _normalise(Job("layer_norm", backend, out, x=x, weight=weight, bias=bias), eps, axis)
+
+
+@shows(*_NORMALISE, example=_NORM_EXAMPLE.format(False, "x"))
+def rms_norm(
+    x: Any,
+    weight: Any = None,
+    eps: float = 1e-5,
+    axis: int = -1,
+    *,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """`x / sqrt(mean(x**2) + eps) * weight` along `axis`."""
+    return _normalise(Job("rms_norm", backend, out, x=x, weight=weight), eps, axis)
+
+
+def _normalise(job: Job, eps: float, axis: int) -> Any:
+    x = job.input("x", FLOATS)
+    axis = job.axis(axis, x.ndim)
+    factors = []
+    for name in ("weight", "bias"):
+        factors.append(job.input(name, FLOATS) if name in job.given else job.empty((0,), x.dtype))
+        if name in job.given and factors[-1].shape != (x.shape[axis],):
+            raise job.error(
+                f"{name} must have shape ({x.shape[axis]},), as axis {axis} of x does, "
+                f"and it has {factors[-1].shape}"
+            )
+    result, centre = job.output(x.shape, x.dtype), job.name == "layer_norm"
+
+    def normalise(rows: DeviceArray, out: DeviceArray) -> None:
+        _launch(job, _NORMALISE, rows, *factors, out, float(eps), CENTRE=centre)
+
+    along_rows(job, x, result, axis, normalise)
+    return job.result(result)
+
+
+def _launch(
+    job: Job, pair: tuple[Callable[..., None], ...], x: DeviceArray, *args: Any, **constants: Any
+) -> None:
+    """Run the kernel that keeps rows in registers if they fit, and else the one for long rows."""
+    n, kind, most = x.shape[1], computed(x.dtype), min(job.backend.limits.threads, 1024)
+    length = vector_length(job, n, x, *(a for a in args if isinstance(a, DeviceArray)))
+    room = _MOST_REGISTERS * 4 // kind.itemsize
+    fits = n <= most * room and not job.on_cpu
+    if fits:
+        teams = [min(power_of_two(cdiv(n, share)), most) for share in (16, 8, 32)]
+    else:
+        teams = [32] if job.on_cpu else [most, most // 2, most // 4]
+    space = [
+        {"block": max(team, 128), "TEAM": team}
+        | ({"STEPS": cdiv(n, team * length)} if fits else {})
+        for team in dict.fromkeys(teams)
+    ]
+    job.tune(pair[not fits], _blocks, space, x, *args, T=kind, V=length, **constants)
+
+
+def _blocks(x: DeviceArray, TEAM: int, block: int) -> int:
+    return cdiv(x.shape[0] * TEAM, block)
