@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Each name's package, and its function from a device number to a Backend.
 REGISTRY = {
     "cuda": ("cuda", "create"),
+    "hip": ("hip", "create"),
     "cpu": ("cpu", "create"),
     "sim": ("sim", "create"),
     "wgpu": ("wgpu", "create"),
@@ -28,7 +29,7 @@ REGISTRY = {
     "metal": ("wgpu", "create_metal"),
 }
 # The order in which `auto` looks for a real GPU.
-GPUS = ("cuda", "wgpu")
+GPUS = ("cuda", "hip", "wgpu")
 
 _started: dict[tuple[str, int], Backend] = {}
 _refused: dict[tuple[str, int], BackendUnavailable] = {}

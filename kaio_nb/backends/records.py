@@ -2,11 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kaio_nb import ir
-from kaio_nb.backends.protocol import Record
+from kaio_nb.backends.protocol import Launch, Outcome, Record
 from kaio_nb.codegen import status
+
+
+def outcome(
+    read: Callable[[int, int], Any],
+    function: ir.Function,
+    launch: Launch,
+    sites: Sequence[status.Site],
+) -> Outcome:
+    """`read(first, count)` gives that many words of the buffer, as an array."""
+    header = read(0, status.FIRST_PRINT).tolist()
+    count = min(header[status.PRINTS], status.MAX_PRINTS)
+    rows = read(status.FIRST_PRINT, count * status.RECORD_WORDS)
+    prints = (decode(row, sites) for row in rows.reshape(count, status.RECORD_WORDS).tolist())
+    return Outcome(
+        function,
+        launch,
+        decode(header[status.FAULT :], sites),
+        [record for record in prints if record],
+        header[status.PRINTS] - count,
+    )
 
 
 def decode(words: Sequence[int], sites: Sequence[status.Site]) -> Record | None:

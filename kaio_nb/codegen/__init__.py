@@ -25,6 +25,7 @@ REGISTRY = {
     "cuda": ("cpp.cuda", "write"),
     "hip": ("cpp.hip", "write"),
     "metal": ("cpp.metal", "write"),
+    "amdgcn": ("amdgcn", "write"),
 }
 
 

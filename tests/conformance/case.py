@@ -184,9 +184,11 @@ def _lacks(device):
     """What a backend does not promise, in words. See `Case.needs`."""
     if device.name == "sim":
         return {"speed": "the speed"}
+    lacks = {"progress": "a promise that a waiting thread lets others run"}
+    if device.target.name == "hip":
+        return lacks if device.target.warp_size == 32 else {**lacks, "warp32": "waves of 32"}
     if device.target.name != "shader":
         return {}
-    lacks = {"progress": "a promise that a waiting thread lets others run"}
     return lacks if device.is_gpu else {**lacks, "speed": "the speed, on a software adapter"}
 
 
