@@ -8,7 +8,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-LESSON = Path(__file__).parents[2] / "notebooks" / "01_first_kernels.ipynb"
+LESSON = Path(__file__).parents[2] / "notebooks" / "00_first_kernels.ipynb"
 SETUP = """\
 %load_ext kaio_nb
 import numpy as np
