@@ -38,7 +38,8 @@ class KernelError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of a traceback through our code."""
-        return [f"\x1b[1;31m{type(self).__name__}\x1b[0m: {self}"]
+        public = next(c for c in type(self).__mro__ if c.__module__ == __name__)
+        return [f"\x1b[1;31m{public.__name__}\x1b[0m: {self}"]
 
 
 class CompileError(KernelError):

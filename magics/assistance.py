@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from .line import PREAMBLE
+
 
 class Assistance:
     """Installed on a shell until `remove`. It adds no name to the notebook."""
@@ -40,7 +42,7 @@ class Assistance:
 
         from IPython.core.completer import SimpleCompletion
 
-        in_kernel = context.full_text.lstrip().startswith("%%kernel")
+        in_kernel = PREAMBLE.match(context.full_text)
         matches = self._complete(context.token, context.text_until_cursor) if in_kernel else []
         return {"completions": [SimpleCompletion(match) for match in matches]}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from kaio_nb.settings import settings
 
 from . import binding
 from .experiments import Experiments
-from .host import expand_magics, run_host
+from .host import expand_magics, looks_at, run_host
 from .launching import Launched, Undo, checked_call, launch
 from .listings import Compiled, front_code
 from .memory import Memory
@@ -27,6 +28,13 @@ from .record import VERSION
 
 if TYPE_CHECKING:
     from kaio_nb.widgets.tabs import Tabs
+
+# A helper that asks for its thread's place in the grid may have been meant as a kernel.
+_GLOBAL_INDEX = re.compile(r"\b(global_idx|block_idx|cuda\.grid)\b")
+_RAN_FIRST = (
+    "A cell's other Python runs before its launch. To use the result, write the launch in the "
+    "cell, as in `kernel[grid, block](...)`, or move those lines to the next cell."
+)
 
 
 class Cell:
@@ -39,6 +47,7 @@ class Cell:
         self._options = options
         self._panels: list[Tabs] = []
         self._launched: set[str] = set()
+        self._lists: dict[str, Any] = {}
         self._undo = Undo(options.snapshot_bytes)
         if options.show != "none":
             codegen.writer(options.show)
@@ -63,8 +72,7 @@ class Cell:
         value = None
         with self._all_or_nothing():
             if self._module.host.strip():
-                with self._intercepting():
-                    value = run_host(self._shell, self._module.host, self._module.source.text)
+                value = self._run_host()
             if self._options.exercise and self._options.launch:
                 self._try_exercise()
             elif not self._launched:
@@ -88,6 +96,11 @@ class Cell:
         for name, expression in self._options.bindings.items():
             with contextlib.suppress(*[LaunchError] * lenient):
                 given[name] = self._options.evaluate(expression, self._shell.user_ns)
+        if self._options.tune:  # until there is a winner, each list stands for its first value
+            from .tuning import lists_in
+
+            self._lists = lists_in(given, self._options)
+            given |= {name: values[0] for name, values in self._lists.items()}
         return given, len(given) < len(self._options.bindings)
 
     @contextlib.contextmanager
@@ -109,14 +122,18 @@ class Cell:
         finally:
             self._undo.forget()
 
-    @contextlib.contextmanager
-    def _intercepting(self) -> Iterator[None]:
+    def _run_host(self) -> Any:
+        """Not a context manager: an interrupt on entering `__exit__` would leave the hook set."""
         __tracebackhide__ = True
         before = settings.intercept, settings.backend
-        settings.intercept = self._on_written_launch
-        settings.backend = self._options.backend or None
         try:
-            yield
+            settings.intercept = self._on_written_launch
+            settings.backend = self._options.backend or None
+            return run_host(self._shell, self._module.host, self._module.source.text)
+        except AssertionError as error:
+            if self._kernels and not self._launched:
+                vars(error).setdefault("__notes__", []).append(_RAN_FIRST)
+            raise
         finally:
             settings.intercept, settings.backend = before
 
@@ -130,6 +147,9 @@ class Cell:
             self._undo.cover(call)
             call.run(wait=False)
             return
+        if options.tune:
+            hint = "remove that launch, or use kaio_nb.autotune"
+            raise options.error("a launch that is written in the cell is not tuned", "--tune", hint)
         self._launched.add(name)
         if not options.launch:
             self._launched.discard(name)
@@ -152,7 +172,8 @@ class Cell:
         if not kernels:
             names = ", ".join(self._module.helpers) or "No kernel"
             about = "A kernel is a function that returns nothing and that no other calls."
-            notes = [*self._module.notes, *([] if self._module.helpers else [about])]
+            is_meant = self._module.helpers and not _GLOBAL_INDEX.search(self._module.source.text)
+            notes = [*self._module.notes, *([] if is_meant else [about])]
             status = "defined for later cells" if self._module.helpers else "nothing to launch"
             self._show(Run(names, notes=notes, status=status), {"kernel": None})
             return
@@ -173,13 +194,32 @@ class Cell:
             return
         scope = {**self._shell.user_ns, **arguments, **self._given}
         try:
+            if options.tune:
+                options = self._tune(kernel, arguments, scope)
             call = options.plan(kernel, arguments, scope)
         except ShapeNeeded as error:
             binding.refuse_unused(options, kernel, {})
             self._compile_only([kernel], warning=f"{error.message}. To launch it, {error.hint}.")
             return
         binding.refuse_unused(options, kernel, call.constants)
-        self._launch(call, options)
+        written = {name for name in call.written if name not in options.bindings}
+        is_early = looks_at(self._module.host, written, kernel.definition.span.line)
+        self._launch(call, options, [_RAN_FIRST] * is_early)
+
+    def _tune(self, kernel: Kernel, arguments: dict[str, Any], scope: dict[str, Any]) -> Options:
+        """Puts the winner's constants in place of the lists, also for later calls of the kernel."""
+        from .tuning import tune
+
+        binding.refuse_unused(self._options, kernel, {})
+        tuning, options = tune(kernel, arguments, scope, self._lists, self._options)
+        winners = {name: tuning.best[name] for name in self._lists}
+        for names in (self._given, scope):
+            names.update(winners)
+        arguments.update({name: winners[name] for name in winners.keys() & arguments.keys()})
+        kernel._set_constants(winners)
+        if not options.quiet:
+            self._output.show_measurement(tuning)
+        return options
 
     def _try_exercise(self) -> None:
         """The verdict, and then the panel of the case that it is about, if that is safe to run."""
@@ -203,14 +243,28 @@ class Cell:
 
     def _launch(self, call: Call, options: Options, notes: Sequence[str] = ()) -> None:
         if options.quiet:
+            if options.time:
+                self._time(call, {})
             self._launch_quietly(call)
             return
         snapshot = self._undo.take(call, inputs_too=self._has_widgets)
         constants = {n: v for n, v in self._given.items() if n not in call.arguments}
         run, record, launched = launch(call, options, snapshot, constants, self._memory)
+        if options.tune:  # each device has its own winner
+            record = {k: v for k, v in record.items() if k not in ("grid", "block", "shared_bytes")}
+            notes = [*notes, f"To launch this without tuning: `{options.text()}`"]
         self._output.show_run(replace(run, notes=[*self._module.notes, *notes, *run.notes]), record)
+        if options.time:
+            self._time(call, snapshot.before)
         if self._has_widgets:
             self._show_controls(launched)
+
+    def _time(self, call: Call, before: Mapping[str, object]) -> None:
+        """`before` has the arrays as they were, if the launch has changed them."""
+        from kaio_nb.runtime.measuring.benchmark import benchmark
+        from kaio_nb.runtime.measuring.rehearsal import replan
+
+        self._output.show_measurement(benchmark(replan(call, before)))
 
     def _launch_quietly(self, call: Call) -> None:
         self._undo.cover(call)

@@ -11,11 +11,12 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from IPython.core.magic_arguments import argument, kwds, magic_arguments
 from traitlets import Bool, Int, Unicode, observe
 
+from kaio_nb.errors import CompileError
 from kaio_nb.settings import settings
 
 from . import first_launch
 from .assistance import Assistance
-from .line import flags
+from .line import flags, without_preamble
 
 if TYPE_CHECKING:
     from .notebook import Notebook
@@ -51,6 +52,8 @@ class KernelMagics(Magics):
     widgets = Bool(True, help="False is --no-widgets.").tag(config=True)
     compare = Bool(True, help="False is --no-compare.").tag(config=True)
     quiet = Bool(False, help="True is --quiet.").tag(config=True)
+    time = Bool(False, help="True is --time.").tag(config=True)
+    tune = Bool(False, help="True is --tune.").tag(config=True)
     snapshot_bytes = Int(
         256 << 20, min=0, help="The most that one cell copies, for undo and for re-runs."
     ).tag(config=True)
@@ -62,6 +65,7 @@ class KernelMagics(Magics):
         self._notebook: Notebook | None = None
         self._assistance = Assistance(shell, flags(self.parser))
         shell.events.register("pre_run_cell", self._note_cell)
+        shell.input_transformers_cleanup.insert(0, without_preamble)
         settings.first_launch = first_launch
         settings.show_verdict = lambda verdict: self.notebook.show_checked(verdict)
 
@@ -86,6 +90,7 @@ class KernelMagics(Magics):
         settings.first_launch = settings.show_verdict = settings.backend = None
         self._assistance.remove()
         shell.events.unregister("pre_run_cell", self._note_cell)
+        shell.input_transformers_cleanup.remove(without_preamble)
         shell.configurables.remove(self)
         for kind, names in self.magics.items():
             for name in names:
@@ -117,6 +122,8 @@ class KernelMagics(Magics):
     @argument("--check", action=Switch, help="Let the checker look 100 times as far, or skip it.")
     @argument("--widgets", action=Switch, help="--no-widgets shows static output only.")
     @argument("--compare", action=Switch, help="With --no-compare, nbval skips the results.")
+    @argument("--time", action=Switch, help="Time the launch, against the device's peaks.")
+    @argument("--tune", action=Switch, help="Try blocks, and lists such as TILE=[8, 16]; use the best.")
     @argument("--quiet", action=Switch, help="Show no panel.")
     @no_var_expand
     @cell_magic
@@ -137,6 +144,14 @@ class KernelMagics(Magics):
         """
         __tracebackhide__ = True
         return self.notebook.run_cell(line, cell, self._running)
+
+    @line_magic("%kernel")
+    def _misplaced(self, line: str) -> None:
+        """What IPython runs for a `%%kernel` line that stands below other code."""
+        raise CompileError(
+            "%%kernel must come before any code in its cell",
+            hint="move that line to the top; the cell's other Python still runs before the launch",
+        )
 
     @line_magic
     def kernel_info(self, line: str = "") -> None:

@@ -19,6 +19,16 @@ def expand_magics(shell: Any, text: str) -> str:
     return text
 
 
+def looks_at(code: str, names: set[str], line: int) -> bool:
+    """Whether an assertion or a bare expression, such as a print, uses a name below `line`."""
+    return any(
+        isinstance(node, ast.Name) and node.id in names
+        for statement in ast.parse(code).body
+        if statement.lineno > line and isinstance(statement, (ast.Assert, ast.Expr))
+        for node in ast.walk(statement)
+    )
+
+
 def run_host(shell: Any, code: str, cell: str) -> Any:
     """`code` is `cell` with the kernels blanked. Gives the value of a final expression."""
     __tracebackhide__ = True

@@ -115,6 +115,11 @@ def launch(
     if large := [name for name in call.written if name not in written]:
         notes.append(f"Too large to copy from the device, so not shown: {', '.join(large)}.")
 
+    if not call.written and not any(isinstance(s, ir.Print) for s in ir.walk(call.function.body)):
+        notes.append(
+            "The kernel writes no array. Assigning to a number changes only one thread's copy."
+        )
+
     module = call.kernel.module
     try:
         code = front_code(module, options, lambda t: call.listing(t, options.arch_of(t)))

@@ -7,6 +7,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 
 from kaio_nb.errors import LaunchError
+from kaio_nb.frontends.text import clean
 from kaio_nb.source import Source, Span
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -16,6 +17,16 @@ _TYPOGRAPHY = {
     **dict.fromkeys("\u2018\u2019\u201c\u201d", "a curly quote: type ' in its place"),
     **dict.fromkeys("\u2013\u2014", "a long dash: options start with two hyphens, --"),
 }
+# What may stand above the line, such as Colab's `#@title` or a teacher's instructions.
+PREAMBLE = re.compile(r"\ufeff?(?:[^\S\n]*(?:(?:#|//).*)?\n)*(?=[^\S\n]*%%kernel\b)")
+
+
+def without_preamble(lines: list[str]) -> list[str]:
+    """An input transformer: IPython finds a cell magic only first, and before a plain space."""
+    if not (found := PREAMBLE.match("".join(lines))):
+        return lines
+    first, *body = lines[found[0].count("\n") :]
+    return [clean(first).text, *body]
 
 
 def split(line: str) -> tuple[list[str], dict[str, str]]:

@@ -10,6 +10,7 @@ from kaio_nb.errors import CompileError, KernelError
 from kaio_nb.runtime import Kernel
 
 from .cell import Cell
+from .line import PREAMBLE
 from .memory import Memory
 from .options import Options
 from .output import Output
@@ -37,7 +38,7 @@ class Withdrawn:
             hint="mend that cell and run it again",
         )
 
-    __getitem__ = launch = check = emit = benchmark = __call__
+    __getitem__ = launch = forall = check = emit = benchmark = __call__
 
 
 class Notebook:
@@ -52,10 +53,10 @@ class Notebook:
         """`running` is IPython's description of the cell that it is running, if any."""
         __tracebackhide__ = True
         raw = getattr(running, "raw_cell", "")
-        is_whole_cell = raw.lstrip().startswith("%%kernel")
-        cell_id = getattr(running, "cell_id", None) if is_whole_cell else None
+        preamble = PREAMBLE.match(raw)
+        cell_id = getattr(running, "cell_id", None) if preamble else None
         # Blank lines in place of the `%%kernel` line and any above it keep the gutter's numbers.
-        above = raw[: raw.index("%%")].count("\n") if is_whole_cell else 0
+        above = preamble[0].count("\n") if preamble else 0
         text = "\n" * (above + 1) + body
 
         names = set(_DEFINED.findall(body))

@@ -41,6 +41,8 @@ class Options:
     widgets: bool
     compare: bool
     quiet: bool
+    time: bool
+    tune: bool
     snapshot_bytes: int
 
     @classmethod
@@ -50,7 +52,7 @@ class Options:
         # Abbreviations are refused too, since a new option could change what one means.
         for flag in (word.partition("=")[0] for word in words):
             if flag not in flags(parser):
-                close = get_close_matches(flag, flags(parser), 1)
+                close = flag != "--help" and get_close_matches(flag, flags(parser), 1)
                 hint = f"did you mean {close[0]}?" if close else _HELP
                 raise line_error(f"%%kernel has no option {flag}", line, flag, hint)
         try:

@@ -7,9 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kaio_nb import ir
+from kaio_nb import frontends, ir
 from kaio_nb.backends.protocol import Launch, Outcome, Record
 from kaio_nb.errors import Dim3, KernelFault
+from kaio_nb.source import Span
+
+# How each language writes a branch, and an array's length.
+_GUARDS = {
+    "python": ("if {}:", "len({name})"),
+    "rust": ("if {} {{ ... }}", "{name}.len()"),
+    "cuda": ("if ({})", "{extent}"),
+}
 
 
 def position(number: int, shape: Dim3) -> Dim3:
@@ -72,7 +80,7 @@ def fault_error(record: Record, launch: Launch) -> KernelFault:
     else:
         assert not isinstance(site, ir.Print)
         kind = "out-of-bounds"
-        message, values, hint = _out_of_bounds(site.access, record, launch)
+        message, values, hint = _out_of_bounds(site.access, record, launch, site.span)
         detail += f" with {values}" if values else ""
     return KernelFault(
         message,
@@ -85,7 +93,9 @@ def fault_error(record: Record, launch: Launch) -> KernelFault:
     )
 
 
-def _out_of_bounds(access: ir.Access, record: Record, launch: Launch) -> tuple[str, str, str]:
+def _out_of_bounds(
+    access: ir.Access, record: Record, launch: Launch, span: Span
+) -> tuple[str, str, str]:
     rank, name = len(access.axes), access.name or access.buffer.name
     indices = [int(value) for value in record.values[:rank]]
     shape = [int(value) for value in record.values[rank:]]
@@ -101,20 +111,33 @@ def _out_of_bounds(access: ir.Access, record: Record, launch: Launch) -> tuple[s
     )
     named = {a.text: i for a, i in zip(access.axes, indices, strict=True) if a.text != str(i)}
     values = ", ".join(f"{text} = {index}" for text, index in named.items() if text)
-    return message, values, _hint(access, bad, indices[bad], shape[bad], launch)
+    language = frontends.detect(span.source.text)
+    return message, values, _hint(access, bad, indices[bad], shape[bad], launch, language)
 
 
-def _hint(access: ir.Access, axis: int, index: int, extent: int, launch: Launch) -> str:
+def _hint(
+    access: ir.Access, axis: int, index: int, extent: int, launch: Launch, language: str
+) -> str:
+    branch, length = _GUARDS.get(language, _GUARDS["cuda"])
     name, text = access.name or access.buffer.name, access.axes[axis].text
     computed = bool(text) and not text.lstrip("-").isdigit()
     if index < 0:
-        guard = f"; guard the access with `if {text} >= 0:`" if computed else ""
+        guard = f"; guard the access with `{branch.format(f'{text} >= 0')}`" if computed else ""
         return f"negative indices do not wrap around in a kernel{guard}"
+    threads = math.prod(launch.grid) * math.prod(launch.block)
+    if access.buffer.space == "shared" and access.buffer.shape is None:
+        return (
+            f"the launch has {launch.shared_bytes} bytes of dynamic shared memory; "
+            "--shared-bytes or shared_bytes= sets that"
+        )
+    if not text and access.buffer.space == "global" and threads > extent:
+        return f"the launch has {threads} threads; test the index against the array's length"
     if not computed:
         return ""
-    length = f"len({name})" if len(access.axes) == 1 else f"{name}.shape[{axis}]"
-    guard = f"guard the access with `if {text} < {length}:`"
+    if language == "python" and len(access.axes) > 1:
+        length = "{name}.shape[{axis}]"
+    length = length.format(name=name, axis=axis, extent=extent)
+    guard = f"guard the access with `{branch.format(f'{text} < {length}')}`"
     if access.buffer.space != "global":
         return f"a block has {math.prod(launch.block)} threads; make {name} larger, or {guard}"
-    threads = math.prod(launch.grid) * math.prod(launch.block)
     return f"the launch has {threads} threads; {guard}" if threads > extent else guard

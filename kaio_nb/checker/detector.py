@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from kaio_nb import ir
+from kaio_nb import frontends, ir
 from kaio_nb.backends.messages import thread_name
 from kaio_nb.backends.protocol import Launch, Record
 from kaio_nb.backends.sim.batch import Batch
@@ -46,6 +46,8 @@ class Subject:
         text = self.function.source.text
         if "__global__" in text:
             return _CUDA_C[name]
+        if name == "sync_threads" and frontends.detect(text) == "rust":
+            return "bar_sync"
         return _NUMBA[name] if re.search(r"\bcuda\.\w", text) else name
 
 

@@ -17,22 +17,12 @@ _IGNORED = {
     "cache", "debug", "fastmath", "forceinline", "inline", "launch_bounds", "lineinfo", "lto",
     "max_registers", "opt", "boundscheck",
 }  # fmt: skip
-_FORALL_BLOCK = 256
 
 
 class Dispatcher(Kernel):
     """A kernel or a device function under numba's rules."""
 
     py_func: Callable[..., Any]
-
-    def forall(
-        self, ntasks: int, tpb: int = 0, stream: object = 0, sharedmem: int = 0
-    ) -> Callable[..., None]:
-        """A one-dimensional launch with at least `ntasks` threads."""
-        if ntasks < 0:
-            raise LaunchError(f"forall cannot run {ntasks} tasks")
-        block = tpb or _FORALL_BLOCK
-        return self[-(-ntasks // block), block, stream, sharedmem]
 
 
 class DeviceFunction(Dispatcher):
@@ -55,7 +45,7 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: object) -> Any
         module = from_function(function, True, None if signature is None else spelling(signature))
         (definition,) = module.kernels.values()
         result = (DeviceFunction if device else Dispatcher)(module, definition, {})
-        result.py_func, result.__doc__ = function, function.__doc__
+        result.py_func, result.__module__ = function, function.__module__
         return result
 
     if isinstance(getattr(func_or_sig, "py_func", func_or_sig), FunctionType):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
+
 from kaio_nb.errors import CompileError
 from kaio_nb.source import Source, Span
 
@@ -10,16 +13,28 @@ MAX_CHARACTERS = 4_000_000
 _SPACES = "\u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _INVISIBLE = "\ufeff\u200b\u2060"
 _PLAIN = str.maketrans(_SPACES + "\r", " " * len(_SPACES) + "\n", _INVISIBLE)
+_LOOKALIKES = {
+    **dict.fromkeys("\u2018\u2019", ("a curly quote", "'")),
+    **dict.fromkeys("\u201c\u201d", ("a curly quote", '"')),
+    **dict.fromkeys("\u2010\u2013\u2014\u2212", ("a typographic dash", "-")),
+    "\u00d7": ("a multiplication sign", "*"),
+    "\u2264": ("a maths symbol", "<="),
+    "\u2265": ("a maths symbol", ">="),
+}
+# A Markdown fence around the whole source, as copied from a chat or a README.
+_FENCED = re.compile(r"(\s*)```[\w+]* *(\n.*\n) *```\s*", re.DOTALL)
 
 
 def clean(text: str, name: str = "<kernel>") -> Source:
-    """Drop byte order marks and zero-width spaces, and make spaces and line ends plain."""
+    """Drop byte order marks, zero-width spaces and a fence, and make spaces and line ends plain."""
     if len(text) > MAX_CHARACTERS:
         raise CompileError(
             f"the source has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}",
             hint="pass data to a kernel as an array, not as source",
         )
-    source = Source(text.replace("\r\n", "\n").translate(_PLAIN), name)
+    text = text.replace("\r\n", "\n").translate(_PLAIN)
+    fenced = _FENCED.fullmatch(text)
+    source = Source(fenced[1] + fenced[2] if fenced else text, name)
     if (place := source.text.find("\0")) >= 0:
         raise CompileError(
             "the source holds a NUL character",
@@ -27,3 +42,19 @@ def clean(text: str, name: str = "<kernel>") -> Source:
             hint="the file may be binary, or saved as UTF-16; save it as UTF-8",
         )
     return source
+
+
+def lookalike(source: Source, line: int, start: int = 0) -> CompileError | None:
+    """For a line that does not parse: the error, if it has a typographic stand-in for ASCII."""
+    code = source.line(line)
+    for column in range(start, len(code)):
+        if (character := code[column]) in _LOOKALIKES:
+            name, plain = _LOOKALIKES[character]
+            return CompileError(
+                f"{character} is {name} ({unicodedata.name(character).lower()})",
+                Span(source, line, column, column + 1),
+                f"type {plain} in its place; word processors and web pages swap these in",
+            )
+        if code.startswith("//", column):
+            break
+    return None

@@ -201,6 +201,7 @@ def plan(
     arguments = kernel._match((), arguments)
     converted = {p.name: convert(p, arguments[p.name]) for p in kernel.parameters}
     chosen, binding = _choose(kernel, converted, backend)
+    kernel._last_types = tuple(binding.types[p.name] for p in kernel.parameters)
     if checked:
         binding.compiled.require_ir()
     binding.placement.check_writes(binding.compiled.written)

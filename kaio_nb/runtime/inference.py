@@ -54,7 +54,7 @@ def infer_grid(
         else:
             raise ShapeNeeded(
                 f"{function.name} needs a grid size: the global index along {axis} is never "
-                "used as an array's index or compared with a length",
+                "used, as it stands, as an array's index or compared with a length",
                 span,
                 "grid",
             )

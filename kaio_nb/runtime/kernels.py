@@ -60,6 +60,7 @@ class Kernel:
         self._compiled: dict[Specialisation, Compiled] = {}
         self._repeats = repeat.Repeats()
         self._launched = False
+        self._last_types: tuple[ArgumentType, ...] = ()
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}({', '.join(p.name for p in self.parameters)})>"
@@ -195,7 +196,7 @@ class Kernel:
     ) -> str:
         """The code for `target`. Example arguments give the types that are not declared.
 
-        Without them, such a kernel has the types that it was last compiled for.
+        Without them, such a kernel has the types of a recent launch.
         """
         examples = self._match(args, kwargs) if args or kwargs else None
         return self.listing(target, arch, examples, block, checked).text
@@ -213,9 +214,9 @@ class Kernel:
         try:
             types = self._types(examples or {})
         except TypesNeeded:
-            if examples or not self._compiled:
+            if examples or not self._last_types:
                 raise
-            types = next(reversed(self._compiled)).arguments
+            types = self._last_types
         compiled = self._compile(Specialisation(types, passes_target.warp_size))
         if listing := compiled.unread_listing(target):
             return listing
@@ -250,6 +251,11 @@ class Kernel:
             parameter.span,
             f'pass example arguments, as in {self.name}.emit("ptx", {names})',
         )
+
+    def _set_constants(self, constants: Mapping[str, object]) -> None:
+        self.constants = {**self.constants, **constants}
+        self._compiled.clear()
+        self._repeats.clear()
 
     def _match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         span = self.definition.span

@@ -9,6 +9,7 @@ from kaio_nb.backends.protocol import Limits
 
 _FEATURES = {ir.F64: "shader-f64", ir.I64: "shader-int64", ir.U64: "shader-int64"}
 _CASTS = {ir.F64: "np.float32", ir.I64: "np.int32", ir.U64: "np.uint32"}
+_EXITS = (ir.Break, ir.Continue, ir.Return)
 _ATOMICS = "shader-int64-atomic-all-ops"
 
 
@@ -54,3 +55,14 @@ def shared_memory(needed: int, limits: Limits) -> str | None:
         return None
     limit = limits.shared_bytes
     return f"it needs {needed} bytes of shared memory, and the adapter's limit is {limit}"
+
+
+def nesting(body: ir.Body) -> int:
+    """How deep a driver nests the branches: what follows an early exit goes in its other arm."""
+    deepest = level = 0
+    for s in body:
+        for inner in ir.bodies(s):
+            deepest = max(deepest, level + 1 + nesting(inner))
+        if isinstance(s, ir.If):
+            level += any(arm and isinstance(arm[-1], _EXITS) for arm in ir.bodies(s))
+    return deepest

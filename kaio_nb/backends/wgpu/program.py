@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The largest alignment that WebGPU may ask of an offset into a buffer.
 _ALIGNMENT = 256
 _LLVMPIPE_TURNS = 65535
+_LLVMPIPE_NESTING = 76  # it gives wrong results past 80, without a word, and adds a few itself
 
 
 @dataclass
@@ -69,6 +70,12 @@ class WgpuProgram(Program):
         shader = shaders.lower(self.function, self.backend.adapter, shared_bytes)
         if why := needs.missing_type(shader.body, self.backend.features):
             raise self._refuse(why)
+        if self.backend.adapter.llvmpipe and needs.nesting(shader.body) > _LLVMPIPE_NESTING:
+            raise self._refuse(
+                f"its branches and early exits nest over {_LLVMPIPE_NESTING} deep, which is too "
+                "much for this software adapter",
+                "use the cpu backend",
+            )
         needed = sum(
             -(-b.nbytes // 16) * 16 for b in ir.buffers(shader.body) if b.space == "shared"
         )

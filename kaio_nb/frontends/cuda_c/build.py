@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +14,7 @@ from kaio_nb.frontends.cuda_c.scanner import Declaration, Unit, scan
 from kaio_nb.frontends.cuda_c.selection import Selection, packaged
 from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.parser import parse_program
+from kaio_nb.frontends.text import lookalike
 from kaio_nb.source import Source, Span
 
 # The PTX is only read, so this need not be the GPU's. It is the first with bf16 arithmetic.
@@ -239,6 +239,12 @@ class Build:
 
     def _error(self, diagnostic: nvrtc.Diagnostic) -> CompileError:
         span, hint = self._place(diagnostic), ""
+        if (
+            span
+            and not span.text.isascii()
+            and (swapped := lookalike(span.source, span.line, span.start))
+        ):
+            return swapped
         if (found := _UNDEFINED.search(diagnostic.message)) and found[1]:
             hint = self._hint_for_undefined(found[1])
         elif (
@@ -246,10 +252,6 @@ class Build:
             or "cannot open" in diagnostic.message
         ):
             hint = f"if it is one of CUDA's headers, {nvrtc.INSTALL}"
-        elif span and (odd := re.search(r"[^\w\x00-\x7f]", span.text)):
-            hint = (
-                f"{odd[0]} is a {unicodedata.name(odd[0], 'character').lower()}: type it in ASCII"
-            )
         if span is None and self.instance is not None:
             message = f"{self.instance.expression} cannot be instantiated: {diagnostic.message}"
             return CompileError(message, self.kernels[self.instance.template].span)

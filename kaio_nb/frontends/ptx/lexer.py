@@ -6,6 +6,7 @@ import re
 
 from kaio_nb import ir
 from kaio_nb.errors import CompileError
+from kaio_nb.frontends.text import lookalike
 from kaio_nb.source import Source, Span
 
 END = ""
@@ -67,7 +68,8 @@ class Tokens:
         if not self.accept(text):
             # What is missing belongs after the last token, which may be lines before the next.
             span = Span(self.source, self._lines[max(self._at - 1, 0)])
-            raise CompileError(f"expected `{text}`, found {self._found()}", span)
+            error = CompileError(f"expected `{text}`, found {self._found()}", span)
+            raise self._swapped() or error
 
     def name(self) -> str:
         if not is_name(self.next):
@@ -89,7 +91,10 @@ class Tokens:
         return texts
 
     def unexpected(self, wanted: str) -> CompileError:
-        return self.error(f"expected {wanted}, found {self._found()}")
+        return self._swapped() or self.error(f"expected {wanted}, found {self._found()}")
+
+    def _swapped(self) -> CompileError | None:
+        return None if self.next.isascii() else lookalike(self.source, self.line)
 
     def error(self, message: str, hint: str = "") -> CompileError:
         start = max(self.source.line(self.line).find(self.next), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
@@ -56,6 +57,10 @@ class PythonDefinition:
     @property
     def span(self) -> Span:
         return self.function.span
+
+    @property
+    def doc(self) -> str | None:
+        return ast.get_docstring(self.function.node)
 
     @property
     def block(self) -> Dim3 | None:

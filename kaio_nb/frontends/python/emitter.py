@@ -64,7 +64,7 @@ class Emitter(ir.Builder):
         self.calls: tuple[ast.AST, ...] = ()
         self.declared: dict[ir.Buffer, None] = {}
         self.argument_texts: Callable[[int], Sequence[str]] = lambda position: ()
-        self._work = 0
+        self.work = 0
 
     @property
     def float(self) -> ir.Scalar:
@@ -81,14 +81,9 @@ class Emitter(ir.Builder):
 
     def spend(self) -> None:
         """Count one statement, of the source or of the IR, against the limit."""
-        self._work += 1
-        if self._work > limits.STATEMENTS:
-            raise limits.Refusal(
-                f"the kernel grows past {limits.STATEMENTS:,} statements, with its helpers "
-                "inlined and its loops unrolled",
-                self.span,
-                "use a plain `range` in place of `unroll`, or call helpers from a loop",
-            )
+        self.work += 1
+        if self.work > limits.STATEMENTS:
+            raise limits.too_large(self.span)
 
     def emit(self, statement: ir.Statement) -> None:
         self.spend()

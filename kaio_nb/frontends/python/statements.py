@@ -37,6 +37,7 @@ from kaio_nb.frontends.python.variables import (
 )
 
 RESULT = "return"
+_NESTED_ARMS = 12  # a longer chain of `elif` is laid out flat
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("`try`", "test for the bad case with `if`"),
     ast.With: ("`with`", ""),
@@ -68,7 +69,7 @@ class Statements(Expressions):
                 raise limits.Refusal(
                     f"branches, loops and calls are nested over {limits.NESTING} deep",
                     self.at(body[0]),
-                    "each `elif` counts as a level: look the value up in a tuple or an array",
+                    "leave early with `return` or `continue`, or join conditions with `and`",
                 )
             for node in body:
                 if self.frame.env is None:
@@ -241,6 +242,13 @@ class Statements(Expressions):
         frame.env = None
 
     def _If(self, node: ast.If) -> None:
+        arms = [node]
+        while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            arms.append(rest[0])
+        if len(arms) > _NESTED_ARMS:
+            done = Exits(ir.Label("done"))
+            self._leavable(done, lambda: self._chain(arms, done))
+            return
         condition = self.condition(node.test)
         if isinstance(condition, ir.Const):
             self.block(node.body if condition.value else node.orelse)
@@ -254,6 +262,26 @@ class Statements(Expressions):
             paths += self._path()
         self.emit(ir.If(condition, bodies[0], bodies[1], self.at(node.test)))
         self.frame.env = merge(before, paths)
+
+    def _chain(self, arms: Sequence[ast.If], done: Exits) -> None:
+        """A long `elif` chain as a row of branches that each leave it, so that it is not deep."""
+        for arm in arms:
+            span = self.span = self.at(arm.test)
+            condition = self.condition(arm.test)
+            if condition == ir.TRUE:
+                self.block(arm.body)
+                return
+            if condition == ir.FALSE:
+                continue
+            before = self.env
+            self.frame.env = dict(before)
+            with self.nested() as body:
+                self.block(arm.body)
+                if self.frame.env is not None:
+                    self._leave(done, ir.Break(done.label, span))
+            self.emit(ir.If(condition, tuple(body), (), span))
+            self.frame.env = before
+        self.block(arms[-1].orelse)
 
     def _path(self) -> list[Environment]:
         return [] if self.frame.env is None else [self.frame.env]
@@ -381,11 +409,16 @@ class Statements(Expressions):
                 "loop over a plain `range`",
             )
         frame, breaks = self.frame, Exits(ir.Label("done"))
-        outer = frame.turns
+        outer, span, start = frame.turns, self.span, self.work
+        is_even = not any(isinstance(n, (ast.If, ast.IfExp)) for n in ast.walk(node))
 
         def lower() -> None:
             try:
-                for number in turns:
+                for count, number in enumerate(turns):
+                    # The factor leaves room for later turns to be shorter, as in a triangle.
+                    foreseen = (self.work - start) * len(turns)
+                    if is_even and count > 1 and foreseen > 4 * limits.STATEMENTS * count:
+                        raise limits.too_large(span)
                     if frame.env is None or (self.failure and number != turns[0]):
                         break
                     frame.turns = (*outer, number)

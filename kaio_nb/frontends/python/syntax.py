@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,16 +11,17 @@ from typing import Any
 
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.python import limits
+from kaio_nb.frontends.text import lookalike
 from kaio_nb.source import Source, Span
 
 _FIRST_CODE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
-_LOOKALIKES = {
-    **dict.fromkeys("\u2018\u2019", ("a curly quote", "'")),
-    **dict.fromkeys("\u201c\u201d", ("a curly quote", '"')),
-    **dict.fromkeys("\u2010\u2013\u2014\u2212", ("a typographic dash", "-")),
-    "\u00d7": ("a multiplication sign", "*"),
-    "\u2264": ("a maths symbol", "<="),
-    "\u2265": ("a maths symbol", ">="),
+# What a line that Python cannot parse may have been meant as.
+_HABITS = {
+    r"^(__kernel|kernel void|@compute)\b": "the languages are Python, Rust, CUDA C and PTX",
+    r"^void\s+\w+\s*\(": "this was read as Python; a CUDA C kernel starts with `__global__`",
+    r"&&|\|\||![\w(]": "Python writes `and`, `or` and `not`",
+    r"\+\+|\w--": "Python writes `+= 1` and `-= 1`",
+    r"^(const |unsigned )?(int|float|double) \w": "a Python variable needs no declaration",
 }
 
 
@@ -64,20 +64,16 @@ def _syntax_error(source: Source, error: SyntaxError, shift: int) -> CompileErro
     line, start = source.line(number), max(0, (error.offset or 1) - 1)
     end = (error.end_offset or 0) - 1 if error.end_lineno == error.lineno else 0
     span = Span(source, number, start, max(end, start + 1))
-    for character, (name, plain) in _LOOKALIKES.items():
-        if f"U+{ord(character):04X}" in error.msg:
-            start = max(0, line.find(character, max(0, start - 1)))
-            return CompileError(
-                f"{character} is {name} ({unicodedata.name(character).lower()})",
-                Span(source, number, start, start + 1),
-                f"type {plain} in its place; word processors and web pages swap these in",
-            )
+    if "U+" in error.msg and (swapped := lookalike(source, number, max(0, start - 1))):
+        return swapped
     if isinstance(error, IndentationError):
         tabs = "\t" in line or "\t" in source.line(number - 1)
         hint = "indent with tabs or with spaces, not both" if tabs else ""
         return CompileError(error.msg, Span(source, number), hint)
     message = re.sub(r"(?<=line )\d+", lambda found: str(int(found[0]) + shift), error.msg)
-    return CompileError(message, span)
+    code = line.partition("#")[0].strip()
+    hint = next((hint for habit, hint in _HABITS.items() if re.search(habit, code)), "")
+    return CompileError(message, span, hint)
 
 
 def span_of(source: Source, node: ast.expr | ast.stmt | ast.arg) -> Span:

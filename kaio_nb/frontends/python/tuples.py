@@ -81,7 +81,10 @@ def unpack(cx: Emitter, value: Value, count: int | None = None) -> list[Value]:
         cx.check("out-of-bounds", cx.fold("eq", series.stop, index_const(count)), text)
         indices = range(count)
     if indices is None:
-        raise cx.error(f"the length of {describe(value)} is not known at compile time")
+        raise cx.error(
+            f"the length of {describe(value)} is not known at compile time",
+            "write a `for` loop over its elements",
+        )
     limit(cx, len(indices[: limits.TUPLE_ITEMS + 1]))
     return [series.item(ir.const(series.start.type, index)) for index in indices]
 

@@ -11,6 +11,7 @@ import tree_sitter
 import tree_sitter_rust
 
 from kaio_nb.errors import CompileError
+from kaio_nb.frontends.text import lookalike
 from kaio_nb.source import Source, Span
 
 MAX_DEPTH = 150
@@ -25,7 +26,6 @@ _CALL_MACROS = (
     b"panic",
 )
 _SHARED_MACRO = b"shared_mem"
-_CURLY_QUOTES = re.compile("[\u2018\u2019\u201c\u201d]")
 
 
 @dataclass(eq=False)
@@ -119,11 +119,8 @@ class _Converter:
         bad = next((n for n in _descendants(bad) if n != bad and (n.is_error or n.is_missing)), bad)
         span = self.span(bad)
         for number in range(span.line, bad.end_point[0] + 2):
-            if quote := _CURLY_QUOTES.search(self.source.line(number).split("//")[0]):
-                place = Span(self.source, number, quote.start(), quote.end())
-                return CompileError(
-                    f"{quote[0]} is a curly quote", place, 'Rust needs straight ones: "'
-                )
+            if swapped := lookalike(self.source, number):
+                return swapped
         if bad.is_missing:
             return CompileError(f"invalid Rust: `{bad.type}` is missing here", span)
         return CompileError("invalid Rust syntax", span, "look for a missing `;`, bracket or brace")

@@ -111,3 +111,17 @@ def test_the_spare_lanes_of_a_short_block_take_no_turns(backend, block):
     kernel = kaio_nb.compile("def k(flag, o):\n    while flag[0] == 0:\n        o[0] += 1")
     kernel.launch(np.ones(1, np.int32), o, block=block, backend=backend)
     assert o[0] == 0
+
+
+@pytest.mark.parametrize("exits", [70, 90])
+def test_many_early_exits_give_the_right_result_or_are_refused(backend, exits):
+    arms = "".join(f"    elif t == {j}: v = {j * j}\n" for j in range(1, exits))
+    source = f"def k(o):\n    t = thread_idx.x\n    if t == 0: v = 0\n{arms}"
+    source += "    else: v = -1\n    o[t] = v"
+    o = np.zeros(exits, np.int32)
+    try:
+        kaio_nb.compile(source).launch(o, block=exits, backend=backend)
+    except LaunchError as error:
+        assert exits > 70 and "nest over" in error.message
+    else:
+        np.testing.assert_array_equal(o, np.arange(exits) ** 2)

@@ -86,7 +86,10 @@ DOUBLING = "def f0(x):\n    return x + 1\n" + "".join(
         ("for j in unroll(range(999)):\n for l in unroll(range(999)): a[0] += 1", "grows past"),
         ("a[0] = f30(n)", "grows past"),
         ("x = f30(1)", "grows past"),
-        ("if n == 0: pass\n" + "elif n == 1: pass\n" * 150, "nested over"),
+        (
+            "".join(" " * j + "for j in range(n):\n" for j in range(90)) + " " * 90 + "f12(n)",
+            "nested",
+        ),
         ("x = " + "-" * 250 + "n", "nested over"),
         ("x = " + "(" * 500 + "n" + ")" * 500, "too many nested"),
         ("t = (1, 1)\n" + "t = (t, t)\n" * 60, "grows past"),
@@ -97,6 +100,19 @@ DOUBLING = "def f0(x):\n    return x + 1\n" + "".join(
 def test_a_kernel_past_a_limit_is_refused(refused, monkeypatch, body, words):
     monkeypatch.setattr(limits, "STATEMENTS", 5000)
     assert words in refused(body, before=DOUBLING, **ARGUMENTS).message
+
+
+@pytest.mark.parametrize("backend", ["sim", "cpu", "cuda"], indirect=True)
+def test_a_long_elif_chain_is_not_deep(backend):
+    arms = "".join(f"    elif v == {j}:\n        r = {j * j}\n" for j in range(3, 150))
+    source = (
+        "def k(o):\n    v = 3 * thread_idx.x\n    if v == 0:\n        return\n"
+        f"    elif False:\n        r = undefined\n{arms}    else:\n        r = 0.5\n"
+        "    o[thread_idx.x] = r\n"
+    )
+    o, v = np.full(64, -1, "f4"), 3 * np.arange(64)
+    kaio_nb.compile(source).launch(o, grid=1, block=64, backend=backend)
+    assert (o == np.select([v == 0, v < 150], [-1, v * v], 0.5)).all()
 
 
 def test_a_long_sum_is_not_deep(run):
@@ -131,9 +147,9 @@ def test_any_use_of_any_built_in_lowers_or_is_a_compile_error():
         expression = form.format(*(f"({rng.choice(atoms)})" for _ in range(4)))
         source = f"def k(a: f32[:], m: u32[:, :], n: int):\n x = {expression}\n if n: x = x\n y = x"
         try:
-            (kernel,) = load(source, {})[1].values()
-            kernel._compile(kaio_nb.frontends.protocol.Specialisation(kernel._types({})))
-            lowered += 1
+            for kernel in load(source, {})[1].values():  # none, if `m[0, 0](...)` reads as a launch
+                kernel._compile(kaio_nb.frontends.protocol.Specialisation(kernel._types({})))
+                lowered += 1
         except kaio_nb.CompileError as error:
             assert error.line, expression
     assert lowered > 100

@@ -86,7 +86,11 @@ def host_advice(value: Value) -> str:
 
 def lacking(cx: Emitter, owner: Value, name: str) -> CompileError:
     hint = ""
-    if isinstance(owner, Array):
+    if isinstance(owner, Array) and name in ("flat", "flatten", "ravel", "reshape"):
+        hint = f"reshape it outside the kernel, and pass `{owner.name}.reshape(-1)`"
+    elif isinstance(owner, Array) and name in ("sum", "mean", "min", "max", "dot"):
+        hint = "a thread works on one element at a time: write a `for` loop over the elements"
+    elif isinstance(owner, Array):
         hint = "in a kernel, an array has `.shape`, `.size`, `.ndim`, `.dtype` and `.T`"
     elif name == "astype":
         hint = "convert a number as in `f32(x)`"

@@ -7,6 +7,7 @@ import re
 from kaio_nb import ir
 from kaio_nb.frontends.python.builtins.table import function
 from kaio_nb.frontends.python.emitter import Emitter
+from kaio_nb.frontends.python.promotion import POSITIONS
 from kaio_nb.frontends.python.values import (
     NONE,
     Array,
@@ -52,6 +53,8 @@ def text_of(cx: Emitter, value: Value, spec: str = "") -> ir.Text:
     if value == NONE:
         return ("None",)
     hint = f"print one element, as in `{value.name}[i]`" if isinstance(value, Array) else ""
+    if describe(value).strip("`") in POSITIONS:
+        hint = f"pick an axis, as in {describe(value)[:-1]}.x`"
     raise cx.error(f"a kernel cannot print {describe(value)}", hint)
 
 

@@ -1,0 +1,106 @@
+"""An interrupt or a lack of memory, at seeded moments of a cell or a call, spoils nothing."""
+
+import os
+import random
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import kaio_nb
+from kaio_nb import backends
+from kaio_nb.settings import settings
+
+MOMENTS = 400 if os.environ.get("KAIO_TEST_ALL") else 12
+KERNEL = """\
+def add(x, y):
+    i = global_idx.x
+    if i < len(y):
+        y[i] += x[i] + STEP
+"""
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+def strike(action, moment=0, error=KeyboardInterrupt):
+    """Raise at one of the moments when Python takes signals in our code, and count those."""
+    seen = 0
+
+    def watch(frame, event, _):
+        nonlocal seen
+        module = frame.f_globals.get("__name__", "")
+        if event in ("call", "c_return") and module.startswith("kaio_nb"):
+            seen += 1
+            if seen == moment:
+                raise error
+
+    sys.setprofile(watch)
+    try:
+        action()
+    except error:
+        pass
+    finally:
+        sys.setprofile(None)
+    return seen
+
+
+def assert_idle(backend):
+    """Another thread can take the backend's lock, and no cell's hook is left."""
+    lock, taken = backends.get(backend).lock, []
+
+    def take():
+        taken.append(lock.acquire(timeout=5))
+        lock.release()
+
+    thread = threading.Thread(target=take)
+    thread.start()
+    thread.join()
+    assert taken == [True]
+    assert (settings.intercept, settings.backend) == (None, None)
+
+
+@pytest.mark.parametrize("launch", ["", "add(x, y)"], ids=["automatic", "written"])
+def test_a_cell_is_all_or_nothing(nb, launch):
+    x, y, rng = nb.names["x"], nb.names["y"], random.Random(0)
+    cell = f"%%kernel --backend cpu\n{KERNEL}{launch}"
+    nb.names["STEP"] = 1
+    nb.run(cell)
+    total, struck = strike(lambda: nb.run(cell)), 0
+    for moment in rng.sample(range(1, total), MOMENTS):
+        y[:], ran = 0, []
+        error = rng.choice([KeyboardInterrupt, MemoryError])
+        strike(lambda ran=ran: ran.append(nb.attempt(cell)), moment, error)
+        assert ran[0].error is None or isinstance(ran[0].error, error), moment
+        struck += ran[0].error is not None
+        assert (y == (0 if ran[0].error else x + 1)).all(), moment
+        assert_idle("cpu")
+        y[:] = 0
+        nb.run("add(x, y, backend='cpu')" if isinstance(nb.names["add"], kaio_nb.Kernel) else cell)
+        assert (y == x + 1).all(), moment
+    assert struck > MOMENTS // 2
+
+
+@pytest.mark.parametrize("stage", ["first", "repeated"])
+def test_a_call_can_be_made_again(backend, stage):
+    x, rng = np.arange(1000, dtype="f4"), random.Random(0)
+
+    def prepare():
+        kernel = kaio_nb.compile(KERNEL, constants={"STEP": 1})
+        arrays = kaio_nb.to_device(x, backend), kaio_nb.to_device(0 * x, backend)
+
+        def call():
+            kernel.launch(*arrays, backend=backend)
+            return arrays[1].numpy()
+
+        if stage == "repeated":
+            call()
+        return call, arrays[1]
+
+    prepare()[0]()
+    total = strike(prepare()[0])
+    for moment in rng.sample(range(1, total), min(MOMENTS // 2, total - 1)):
+        call, y = prepare()
+        strike(call, moment)
+        assert_idle(backend)
+        y[...] = 0 * x
+        assert (call() == x + 1).all(), moment
