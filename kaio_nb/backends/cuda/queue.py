@@ -162,26 +162,16 @@ class Queue:
 
     def _collect(self, launch: Queued | None) -> Outcome:
         try:
-            header = self._read(0, status.FIRST_PRINT).tolist()
-            launch = launch or next(q for q in self.queued if q[0] == header[status.LAUNCH])
-            count = min(header[status.PRINTS], status.MAX_PRINTS)
-            rows = self._read(status.FIRST_PRINT, count * status.RECORD_WORDS)
+            if launch is None:
+                (ticket,) = self._read(status.LAUNCH, 1).tolist()
+                launch = next(q for q in self.queued if q[0] == ticket)
+            _, kernel, shape, values = launch
+            for at in kernel.pointers:
+                values[at] = Pointer(Memory(values[at], 0, None), 0)
+            shown = Launch(shape[:3], shape[3:6], shape[6], values)
+            return records.outcome(self._read, kernel.function, shown, kernel.sites)
         finally:
             self._reset()
-        _, kernel, shape, values = launch
-        for at in kernel.pointers:
-            values[at] = Pointer(Memory(values[at], 0, None), 0)
-        decoded = (
-            records.decode(row, kernel.sites)
-            for row in rows.reshape(count, status.RECORD_WORDS).tolist()
-        )
-        return Outcome(
-            kernel.function,
-            Launch(shape[:3], shape[3:6], shape[6], values),
-            records.decode(header[status.FAULT :], kernel.sites),
-            [record for record in decoded if record],
-            header[status.PRINTS] - count,
-        )
 
     def _read(self, first: int, count: int) -> Any:
         words = np.empty(count, np.uint64)

@@ -53,7 +53,7 @@ CONSTANTS = {
     "hipDeviceMallocFinegrained": 1,
     "hipDeviceAttributeMaxSharedMemoryPerBlock": 74,
 }
-_OTHERWISE = "`--backend wgpu` and `--backend cpu` need no ROCm"
+OTHERWISE = "`--backend wgpu` and `--backend cpu` need no ROCm"
 
 
 class HipError(KernelError):
@@ -73,7 +73,7 @@ class Api:
             is_absent = error.code == CONSTANTS["hipErrorNoDevice"]
             raise BackendUnavailable(
                 "the HIP runtime finds no AMD GPU" if is_absent else error.message,
-                hint=f"check rocminfo, and that you may open /dev/kfd; {_OTHERWISE}",
+                hint=f"check rocminfo, and that you may open /dev/kfd; {OTHERWISE}",
             ) from None
         if index >= count:
             names = ", ".join(f"hip:{n}" for n in range(count)) or "no AMD GPU"
@@ -122,5 +122,5 @@ def _load() -> ctypes.CDLL:
             return library
     problem = f"cannot be loaded ({broken})" if broken else "is not installed"
     raise BackendUnavailable(
-        f"AMD's HIP runtime {problem}", hint=f"with an AMD GPU, {rocm.INSTALL}; {_OTHERWISE}"
+        f"AMD's HIP runtime {problem}", hint=f"with an AMD GPU, {rocm.INSTALL}; {OTHERWISE}"
     )
