@@ -84,7 +84,7 @@ def _multiply(job: Job, kernel: Any, grid: Any, size: int, *arrays: DeviceArray)
     a = rng.integers(-3, 4, (1, 100, 70)).astype(np.float16)
     b = rng.integers(-3, 4, (1, 70, 50)).astype(np.float16)
     out = np.zeros((1, 100, 50), np.float16)
-    # The other ways: "threads" with (64, 64, 16, 2) and 256 threads; "block" with (64, 64, 64, 3).
+    # The other ways: "threads" and "block", with a tile of (64, 64, 64, 3) and 2 blocks.
     matmul[8, 128](a, b, out, "warps", (32, 32, 32, 2))
     assert np.array_equal(out, a @ b)
     """,

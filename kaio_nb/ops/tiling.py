@@ -29,18 +29,19 @@ def plans(backend: Backend, dtype: str, item_size: int, result_size: int) -> tup
     """The candidates to tune over. A small product has only one."""
     sm, large = generation(backend), result_size >= _FILLS_A_GPU
     if sm == 90 and dtype in HALVES:
-        tiles = ((128, 256, 64, 4), (128, 128, 64, 3)) if large else ((64, 128, 64, 4),)
+        tiles = ((128, 256, 64, 4), (128, 128, 64, 4)) if large else ((64, 128, 64, 4),)
         return tuple(("block", tile) for tile in tiles)
     if sm >= 80 and dtype in (*HALVES, "int8"):
         side, depth = 128 if large else 64, 64 // item_size
         return (("warps", (side, side, depth, 3)),)
     if sm and large and item_size <= 4:
-        return ("threads", (128, 128, 16, 2)), ("threads", (128, 256, 16, 2))
+        depths = (32, 16) if sm >= 80 else (16,)
+        return tuple(("threads", (64, 256, depth, 2)) for depth in depths)
     return (("threads", (64, 64, 16 if item_size < 8 else 8, 2)),)
 
 
 def threads_of(way: str, tile: Tile) -> int:
-    return {"block": 2 * tile[0], "warps": 128, "threads": 256}[way]
+    return 128 if way == "warps" else 2 * tile[0]
 
 
 def tiles_of(tile: Tile, *results: DeviceArray) -> int:

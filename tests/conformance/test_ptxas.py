@@ -19,10 +19,15 @@ def ptxas():
 def test_ptxas_accepts(name, ptxas, tmp_path):
     case = CASES[name]
     path = tmp_path / "kernel.ptx"
-    text = kaio_nb.compile(case.source).emit("ptx", *case.arguments().values())
+    kernel = kaio_nb.compile(case.source)
+    text = kernel.emit("ptx", *case.arguments().values())
     assert ".f64" not in text or "f64" in case.requirements(), "a hidden f64 is slow on most GPUs"
     path.write_text(text, "ascii")
-    for arch in ("sm_75", "sm_90"):
+    has_matrices = name.startswith("matrices")
+    for arch in ("sm_75", "sm_80", "sm_90a") if has_matrices else ("sm_75", "sm_90"):
+        if has_matrices:
+            text = kernel.emit("ptx", *case.arguments().values(), arch=arch, block=case.block)
+            path.write_text(text, "ascii")
         # Optimising finds no more errors, and takes most of the time.
         command = [ptxas, f"-arch={arch}", "-O0", "--warning-as-error", "-o", tmp_path / arch, path]
         done = subprocess.run(command, capture_output=True, text=True)

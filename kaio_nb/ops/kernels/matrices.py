@@ -59,14 +59,16 @@ def fetch(ring, step):
 
 
 def by_threads(a, b, out, row, col, tile):
-    """Plain arithmetic. 16 by 16 threads each keep a patch of sums in registers."""
+    """Plain arithmetic. Each thread keeps the sums of eight rows and a 16th of the columns."""
     rows, columns, depth, stages = tile
     ring = make_ring(a, b, row, col, tile)
     a_tiles, b_tiles = ring[-2:]
     # Neighbouring lanes share a row or a column, so one read of shared memory serves both.
     y = thread_idx.x // 32 * 2 + thread_idx.x % 2
     x = thread_idx.x % 32 // 2 * 4
-    sums = local((rows // 16, columns // 16), f32 if a.dtype in (f16, bf16) else out.dtype)
+    number = f32 if a.dtype in (f16, bf16) else out.dtype
+    sums = local((8, columns // 16), number)
+    left, right = local((8, 4), number), local(columns // 16, number)
     sums[:] = 0
 
     for step in range(stages - 1):
@@ -75,16 +77,24 @@ def by_threads(a, b, out, row, col, tile):
         copy_wait(2 * (stages - 2))
         fetch(ring, step + stages - 1)
         a_tile, b_tile = a_tiles[step % stages], b_tiles[step % stages]
-        for start in range(0, depth // 4):
-            for k in unroll(range(4)):
-                for i in range(rows // 16):
-                    left = a_tile[y + 16 * i, 4 * start + k]
-                    for j in range(columns // 16):
-                        sums[i, j] += left * b_tile[4 * start + k, x + (j // 4 * 64 + j % 4)]
+        for start in range(depth // 8):
+            for k in unroll(range(8)):
+                # Both are read four neighbours at a time, which the GPU does in one load.
+                if k % 4 == 0:
+                    for i in range(8):
+                        for n in range(4):
+                            left[i, n] = a_tile[y + rows // 8 * i, 8 * start + (k + n)]
+                for j in range(columns // 16):
+                    right[j] = b_tile[8 * start + k, x + (j // 4 * 64 + j % 4)]
+                # Going up and down in turn lets each product reuse a register of the last.
+                for j in range(columns // 16):
+                    for n in range(8):
+                        i = n if j % 2 else 7 - n
+                        sums[i, j] += left[i, k % 4] * right[j]
 
-    for i in range(rows // 16):
+    for i in range(8):
         for j in range(columns // 16):
-            r, c = row + y + 16 * i, col + x + (j // 4 * 64 + j % 4)
+            r, c = row + y + rows // 8 * i, col + x + (j // 4 * 64 + j % 4)
             if r < out.shape[0] and c < out.shape[1]:
                 out[r, c] = sums[i, j]
 

@@ -136,7 +136,7 @@ class Hopper(Ampere):
         return [result for _, result in sorted(zip(order, results, strict=True))]
 
     def _descriptor(self, window: Window, k: int, group: Int | None = None) -> Int:
-        """16 columns from `k` on, and a warpgroup's 64 rows (PTX ISA, "Matrix Descriptor Format")."""
+        """16 columns from `k` on, of a warpgroup's rows (PTX ISA, "Matrix Descriptor Format")."""
         layout = self.layouts[window.buffer]
         if window.is_tile:
             panel, column = divmod(k, layout.panel_columns)

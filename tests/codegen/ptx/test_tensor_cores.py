@@ -1,0 +1,59 @@
+"""Each generation gets its own matrix instructions, and the lowest target that has them."""
+
+import re
+
+import pytest
+
+import kaio_nb
+from kaio_nb import backends
+from kaio_nb.codegen import ptx
+from tests.conformance.cases import CASES
+from tests.conformance.cases.matrices import tiles_of
+
+HOPPER_SIZED = tiles_of(64, 64, 16)
+INSTRUCTIONS = r"mma\.sync|ldmatrix|cp\.async\.cg|wgmma\.mma_async|cp\.async\.bulk\.tensor"
+
+
+@pytest.mark.parametrize(
+    ("arch", "block", "target", "expected"),
+    [
+        (None, 128, "sm_80", "mma.sync ldmatrix cp.async.cg"),
+        ("sm_75", 128, "sm_75", ""),
+        ("sm_90a", 128, "sm_90a", "ldmatrix wgmma.mma_async cp.async.bulk.tensor"),
+        ("sm_90a", None, "sm_90a", "mma.sync ldmatrix cp.async.cg"),
+    ],
+)
+def test_instructions_follow_the_architecture(arch, block, target, expected):
+    kernel = kaio_nb.compile(HOPPER_SIZED.source)
+    text = kernel.emit("ptx", *HOPPER_SIZED.arguments().values(), arch=arch, block=block)
+    assert f".target {target}\n" in text
+    assert set(re.findall(INSTRUCTIONS, text)) == set(expected.split())
+
+
+def test_ptxas_lets_the_products_of_matmul_overlap():
+    """It says nothing when it cannot, but then each wgmma has a wait of its own."""
+    import numpy as np
+
+    from kaio_nb.ops.kernels.matrices import matmul
+
+    pytest.importorskip("nvidia.cuda_nvcc", reason="needs nvidia-cuda-nvcc-cu12")
+    a = np.zeros((1, 256, 256), np.float16)
+    arguments = {"a": a, "b": a.copy(), "out": a.copy(), "way": "block", "tile": (64, 64, 64, 3)}
+    call = kaio_nb.runtime.plan(kaio_nb.kernel(matmul), arguments, 16, 128, "sim", checked=False)
+    try:
+        code = call.listing("sass", "sm_90a").text
+    except kaio_nb.BackendUnavailable as error:
+        pytest.skip(error.message)
+    assert re.search(r"(HGMMA(?:(?!DEPBAR).)*){4}DEPBAR.LE gsb0, 0x1", code, re.DOTALL)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a"])
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_a_gpu_runs_the_forms_of_older_ones(backend, arch, monkeypatch):
+    device = backends.get(backend)
+    if device.sm < int(arch[3:5]) or (arch == "sm_90a" and device.sm != 90):
+        pytest.skip(f"{device.device} has no {arch}")
+    monkeypatch.setattr(device, "target", ptx.target_for(arch))
+    cases = [case for name, case in CASES.items() if name.startswith("matrices")]
+    for case in (*cases, HOPPER_SIZED, tiles_of(128, 128, 24), tiles_of(48, 32, 40)):
+        case.run_on(backend)

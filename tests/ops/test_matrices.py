@@ -1,0 +1,147 @@
+"""Matrix products agree with numpy. Small whole numbers make them exact."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import kaio_nb
+from kaio_nb import ops
+from kaio_nb.ops import tiling
+from kaio_nb.ops.kernels import matrices as kernels
+from kaio_nb.ops.library import kernel_of
+from tests.conformance.cases.matrices import small
+
+BF16 = ml_dtypes.bfloat16
+SHAPES = [
+    ((70, 37), (37, 67)),
+    ((1, 1), (1, 1)),
+    ((0, 5), (5, 3)),
+    ((4, 0), (0, 3)),
+    ((4, 5), (5, 0)),
+    ((9,), (9,)),
+    ((9,), (2, 9, 3)),
+    ((2, 5, 9), (9,)),
+    ((2, 3, 8, 16), (3, 16, 8)),
+    ((2, 1, 5, 4), (1, 3, 4, 2)),
+    ((0, 5, 4), (4, 2)),
+]
+
+
+def assert_product(result, a, b, dtype):
+    expected = (a.astype(np.float64) @ b.astype(np.float64)).astype(dtype)
+    assert result.dtype == dtype
+    np.testing.assert_array_equal(
+        result.astype(np.float64), expected.astype(np.float64), strict=True
+    )
+
+
+def test_every_kind_of_shape(backend):
+    for left, right in SHAPES:
+        a, b = small(left, np.float32, 1), small(right, np.float32, 2)
+        assert_product(ops.matmul(a, b, backend=backend), a, b, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"), [(np.float16, np.float16), (BF16, BF16), (np.int8, np.int32)]
+)
+def test_narrow_types(backend, dtype, result):
+    """Only a GPU has a path of its own for the second size, whose rows are aligned."""
+    for depth, columns in ((37, 67), (80, 48))[: 1 + (backend == "cuda")]:
+        a, b = small((70, depth), dtype, 1), small((depth, columns), dtype, 2)
+        assert_product(ops.matmul(a, b, backend=backend), a, b, result)
+
+
+def test_mixed_types_transposes_and_out():
+    a, b = small((5, 20), np.int32, 1).T, small((5, 14), np.float32, 2)[:, ::-2]
+    out = np.zeros((20, 7))
+    assert ops.matmul(a, b, out=out, backend="sim") is out
+    assert_product(out, a, b, np.float64)
+
+
+def test_qkv_projection(backend):
+    weights = [small((21, columns), np.float16, columns) for columns in (70, 8, 0)]
+    for shape in ((2, 35, 21), (0, 21)):
+        x = small(shape, np.float16)
+        for result, w in zip(
+            ops.qkv_projection(x, *weights, backend=backend), weights, strict=True
+        ):
+            assert_product(result, x, w, np.float16)
+
+
+def quantised(depth, columns, group_size):
+    rng = np.random.default_rng(depth)
+    weights = rng.integers(-8, 8, (depth + depth % 2, columns))
+    scales = rng.choice(np.float16([0.5, 1, -2]), (-(-depth // group_size), columns))
+    packed = (weights[::2] & 15 | weights[1::2] << 4).astype(np.uint8)
+    return packed, scales, weights[:depth] * scales.repeat(group_size, axis=0)[:depth]
+
+
+def test_int4_weights(backend):
+    for rows, depth, columns in ((19, 75, 37), (1, 1, 1), (3, 0, 2), (0, 8, 2)):
+        a, (packed, scales, b) = small((rows, depth), np.float16), quantised(depth, columns, 16)
+        assert_product(ops.matmul_int4(a, packed, scales, 16, backend=backend), a, b, np.float16)
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8])
+def test_large_tiles(backend, dtype):
+    for depth in (200, 33):
+        a, b = small((1500, depth), dtype, 1), small((depth, 1448), dtype, 2)
+        result = np.int32 if dtype is np.int8 else dtype
+        assert_product(ops.matmul(a, b, backend=backend), a, b, result)
+    if dtype in (np.float16, BF16):
+        a, (packed, scales, b) = small((300, 264), dtype), quantised(264, 144, 128)
+        assert_product(ops.matmul_int4(a, packed, scales, backend=backend), a, b, dtype)
+
+
+def assert_clean_and_run(function, *arguments, grid, block):
+    kernel = kernel_of(function)
+    report = kernel.check(*arguments, grid=grid, block=block)
+    assert report.complete
+    assert not report.findings
+    kernel.launch(*arguments, grid=grid, block=block, backend="sim")
+
+
+@pytest.mark.parametrize(
+    ("way", "tile", "dtype", "result"),
+    [
+        ("threads", (32, 64, 8, 2), np.float32, np.float32),
+        ("warps", (32, 32, 32, 2), np.int8, np.int32),
+        ("block", (32, 16, 16, 4), np.float16, np.float16),
+    ],
+)
+def test_the_checker_finds_nothing_in_any_way(way, tile, dtype, result):
+    depth = 5 * tile[2] - 3
+    a, b = small((1, 35, depth), dtype, 1), small((1, depth, 19), dtype, 2)
+    out, block = np.zeros((1, 35, 19), result), tiling.threads_of(way, tile)
+    grid = tiling.tiles_of(tile, out)
+    assert_clean_and_run(kernels.matmul, a, b, out, way, tile, grid=grid, block=block)
+    assert_product(out, a, b, result)
+
+
+def test_the_checker_finds_nothing_in_qkv_or_int4():
+    x, (packed, scales, w) = small((19, 75), np.float16), quantised(75, 37, 32)
+    w, outs = w.astype(np.float16), np.zeros((4, 19, 37), np.float16)
+    arguments = x, w, w, w, *outs[:3], "block", (32, 24, 32, 3)
+    assert_clean_and_run(kernels.qkv_projection, *arguments, grid=6, block=64)
+    arguments = x, packed, scales, outs[3], 32, (16, 32, 32, 2)
+    assert_clean_and_run(kernels.matmul_int4, *arguments, grid=4, block=128)
+    for out in outs:
+        assert_product(out, x, w, np.float16)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: ops.matmul(m(2, 3), m(4, 5)), "a has 3 columns, but b has 4 rows"),
+        (lambda m: ops.matmul(m(2, 1, 1), m(3, 1, 1)), "do not broadcast"),
+        (lambda m: ops.matmul(m(), m(1, 1)), "a is a single number"),
+        (lambda m: ops.qkv_projection(m(2, 3), m(3, 1), m(4, 1), m(3, 1)), "wk has 4 rows"),
+        (lambda m: ops.matmul_int4(m(2, 8), m(8, 3).astype("u1"), m(1, 3)), r"shape \(4, 3\)"),
+        (lambda m: ops.matmul_int4(m(2, 8), m(4, 3).astype("u1"), m(1, 3), 8), "multiple of 16"),
+    ],
+)
+def test_arguments_that_do_not_fit(call, message, monkeypatch):
+    monkeypatch.setenv("KAIO_BACKEND", "sim")
+    with pytest.raises(kaio_nb.LaunchError, match=message):
+        call(lambda *shape: np.zeros(shape, np.float16))
