@@ -31,7 +31,7 @@ class _Expression(Unicode):  # type: ignore[type-arg]
 
 @magics_class
 class KernelMagics(Magics):
-    """`%%kernel` and `%kernel_info`."""
+    """`%%kernel`, `%kernel_info` and `%kernel_load`."""
 
     grid = _Expression("", help="The default --grid. Empty infers it.").tag(config=True)
     block = _Expression("", help="The default --block. Empty chooses one.").tag(config=True)
@@ -123,7 +123,9 @@ class KernelMagics(Magics):
     @argument("--widgets", action=Switch, help="--no-widgets shows static output only.")
     @argument("--compare", action=Switch, help="With --no-compare, nbval skips the results.")
     @argument("--time", action=Switch, help="Time the launch, against the device's peaks.")
-    @argument("--tune", action=Switch, help="Try blocks, and lists such as TILE=[8, 16]; use the best.")
+    @argument(
+        "--tune", action=Switch, help="Try blocks, and lists such as TILE=[8, 16]; use the best."
+    )
     @argument("--quiet", action=Switch, help="Show no panel.")
     @no_var_expand
     @cell_magic
@@ -152,6 +154,20 @@ class KernelMagics(Magics):
             "%%kernel must come before any code in its cell",
             hint="move that line to the top; the cell's other Python still runs before the launch",
         )
+
+    @line_magic
+    def kernel_load(self, line: str) -> None:
+        """Replace this cell with an operation's kernels and an example: `%kernel_load ops.softmax`.
+
+        Run the new cell as it is, or edit it first. The library's own copy does not change.
+        """
+        from kaio_nb import ops
+
+        __tracebackhide__ = True
+        name = line.partition("#")[0].strip().removeprefix("kaio_nb.").removeprefix("ops.")
+        cell = f"%%kernel\n# %kernel_load ops.{name}\n{ops.source(name)}"
+        alone = self._running is None or len(self._running.raw_cell.strip().splitlines()) == 1
+        self._shell.set_next_input(cell.rstrip(), replace=alone)
 
     @line_magic
     def kernel_info(self, line: str = "") -> None:

@@ -9,6 +9,7 @@ from kaio_nb.ops.axes import vector_length
 from kaio_nb.ops.job import FLOATS, Job, view
 from kaio_nb.ops.kernels.activations import gelu_elements, silu_gate_elements
 from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
 
@@ -21,6 +22,7 @@ from kaio_nb.runtime import DeviceArray
     assert np.allclose(out, [v * (1 + math.erf(v / 2**0.5)) / 2 for v in x], atol=1e-6)
     """,
 )
+@replayed
 def gelu(x: Any, approximate: str = "none", *, out: Any = None, backend: str | None = None) -> Any:
     """`x` times the normal distribution's share below `x`. `approximate` may be "tanh"."""
     job = Job("gelu", backend, out, x=x)
@@ -38,6 +40,7 @@ def gelu(x: Any, approximate: str = "none", *, out: Any = None, backend: str | N
     assert np.allclose(out, gate / (1 + np.exp(-gate)) * up)
     """,
 )
+@replayed
 def silu_gate(gate: Any, up: Any, *, out: Any = None, backend: str | None = None) -> Any:
     """`gate * sigmoid(gate) * up`, for two arrays of one shape and type."""
     job = Job("silu_gate", backend, out, gate=gate, up=up)

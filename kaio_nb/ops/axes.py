@@ -37,13 +37,12 @@ def computed(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def vector_length(job: Job, n: int, *arrays: DeviceArray) -> int:
-    """The longest vector that divides rows of `n` and suits every array's type and address."""
+    """The longest vector that suits every array's type and address, and divides `n`."""
     if job.on_cpu:  # its lanes are already one vector, as long as they take neighbouring elements
         return 1
     length = math.gcd(n, 16)
     for array in arrays:
-        address = array._pointer.memory.address + array._pointer.offset
-        length = min(length, math.gcd(address, 16) // array.dtype.itemsize)
+        length = min(length, math.gcd(array._address, 16) // array.dtype.itemsize)
     return length
 
 

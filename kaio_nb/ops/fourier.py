@@ -10,6 +10,7 @@ from kaio_nb.ops.axes import along_rows, power_of_two
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job, dtype_name
 from kaio_nb.ops.kernels import fft as kernels
 from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
 
@@ -30,6 +31,7 @@ _ALL = kernels.fft_pass, kernels.apply_chirp, kernels.make_filter, kernels.multi
 
 
 @shows(*_ALL, example=_EXAMPLE.format(sign=-1, expected="np.fft.fft(x)"))
+@replayed
 def fft(
     x: Any,
     n: int | None = None,
@@ -44,6 +46,7 @@ def fft(
 
 
 @shows(*_ALL, example=_EXAMPLE.format(sign=1, expected="240 * np.fft.ifft(x)"))
+@replayed
 def ifft(
     x: Any,
     n: int | None = None,

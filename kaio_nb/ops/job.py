@@ -112,7 +112,7 @@ class Job:
                 raise self.error("out is read-only")
             placed = self._in_place(target)
             if placed is not None and placed._is_dense():  # noqa: SIM102
-                if not any(_overlap(placed, other) for other in self._inputs):
+                if not any(overlap(placed, other) for other in self._inputs):
                     self._direct = placed
                     return placed
         return self.empty(shape, dtype)
@@ -210,7 +210,7 @@ def view(array: DeviceArray, *shape: int) -> DeviceArray:
 
 def is_aligned(*arrays: DeviceArray) -> bool:
     """Whether each starts on a multiple of 16 bytes, as the widest loads and stores need."""
-    return not any((a._pointer.memory.address + a._pointer.offset) % 16 for a in arrays)
+    return not any(array._address % 16 for array in arrays)
 
 
 def _array(value: Any, name: str) -> Array:
@@ -226,11 +226,10 @@ def _line(array: DeviceArray) -> tuple[DeviceArray, Shape]:
     return array._view(low, ((high - low) // size,), (size,)), tuple(n // size for n in steps)
 
 
-def _overlap(first: DeviceArray, second: DeviceArray) -> bool:
-    (space, start), (other_space, other_start) = locate(first), locate(second)
-    low, high = layout.reach(second.shape, second.strides, second.dtype.itemsize)
-    return (
-        space == other_space
-        and start < other_start + high
-        and other_start + low < start + first.nbytes
-    )
+def overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    """Whether the bytes that they span meet."""
+    ends = []
+    for array in (first, second):
+        low, high = layout.reach(array.shape, array.strides, array.dtype.itemsize)
+        ends.append((array._address + low, array._address + high))
+    return ends[0][0] < ends[1][1] and ends[1][0] < ends[0][1]

@@ -8,6 +8,7 @@ from typing import Any
 from kaio_nb.ops.axes import permute
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job
 from kaio_nb.ops.kernels.transpose import transpose_tiles
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 
 
@@ -20,6 +21,7 @@ from kaio_nb.ops.sources import shows
     assert np.array_equal(out[0], x[0].T)
     """,
 )
+@replayed
 def transpose(
     x: Any, axes: Sequence[int] | None = None, *, out: Any = None, backend: str | None = None
 ) -> Any:

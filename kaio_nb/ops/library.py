@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from kaio_nb.frontends.python import from_function
-from kaio_nb.runtime import Call, Kernel
+from kaio_nb.runtime import Call, Kernel, plan
 from kaio_nb.runtime.measuring.tuned import TunedKernel, autotune
+
+# While it is set, it is told of each launch and of the arguments that were given by position.
+listener: ContextVar[Callable[[Call, Sequence[Any]], None] | None] = ContextVar(
+    "listener", default=None
+)
 
 
 class LibraryKernel(Kernel):
@@ -16,6 +22,16 @@ class LibraryKernel(Kernel):
 
     def _run(self, call: Call) -> None:
         call.run(wait=False)
+
+    def _launch(
+        self, options: tuple[Any, ...], stream: object, /, *args: object, **kwargs: object
+    ) -> None:
+        if (note := listener.get()) is None:
+            super()._launch(options, stream, *args, **kwargs)
+            return
+        call = plan(self, self._match(args, kwargs), *options)
+        self._run(call)
+        note(call, args)
 
 
 @functools.cache

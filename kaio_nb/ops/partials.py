@@ -41,8 +41,8 @@ def reduce(
 def reduce_rows(
     job: Job, x: DeviceArray, out: DeviceArray, chunk: int, count: int, **constants: Any
 ) -> None:
-    """`chunk` is a multiple of 16, or is all of a row."""
-    length, space = _teams(job, x, chunk)
+    length = vector_length(job, 0 if chunk >= 64 else chunk, x)
+    space = _teams(job, chunk, length)
     job.tune(kernels.reduce_rows, _row_blocks, space, x, out, chunk, count, V=length, **constants)
 
 
@@ -62,7 +62,8 @@ def find(job: Job, x: DeviceArray, out: DeviceArray, better: Any) -> None:
         arrays = x, before, values, places
         if width == 1:
             rows = [view(array, *array.shape[:2]) for array in arrays]
-            length, space = _teams(job, rows[0], chunk)
+            length = vector_length(job, n, x)
+            space = _teams(job, chunk, length)
             constants = {"better": better, "T": kind, "V": length}
             job.tune(kernels.find_in_rows, _find_blocks, space, *rows, chunk, **constants)
         else:
@@ -78,14 +79,13 @@ def _row_chunk(rows: int, n: int) -> int:
     return min(n, max(cdiv(share, 4096) * 4096, 16384), _LONGEST_CHUNK)
 
 
-def _teams(job: Job, x: DeviceArray, chunk: int) -> tuple[int, list[dict[str, Any]]]:
-    """The length of a vector, and the sizes of team to choose from."""
-    length = vector_length(job, x.shape[1], x)
+def _teams(job: Job, chunk: int, length: int) -> list[dict[str, Any]]:
+    """The sizes of team to choose from, for vectors of that `length`."""
     if job.on_cpu:
         teams = [32 if chunk >= 32 else 1]
     else:
-        teams = [min(power_of_two(cdiv(chunk, length * turns)), _BLOCK) for turns in (4, 8, 32)]
-    return length, [{"block": _BLOCK, "TEAM": team} for team in dict.fromkeys(teams)]
+        teams = [min(power_of_two(cdiv(chunk, length * turns)), _BLOCK) for turns in (8, 4, 32)]
+    return [{"block": _BLOCK, "TEAM": team} for team in dict.fromkeys(teams)]
 
 
 def _row_blocks(out: DeviceArray, TEAM: int) -> int:

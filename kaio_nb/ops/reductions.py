@@ -13,6 +13,7 @@ from kaio_nb.ops import partials
 from kaio_nb.ops.axes import F32, F64, computed, permute, retyped
 from kaio_nb.ops.job import FLOATS, INTEGERS, NUMBERS, Job, view
 from kaio_nb.ops.kernels import reductions as kernels
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
 from kaio_nb.runtime.layout import Shape
@@ -37,6 +38,7 @@ _FIND = kernels.find_in_rows, kernels.find_in_columns
 
 
 @shows(*_REDUCE, example=_EXAMPLE.format(name="sum", combine="add", start=0, count=0))
+@replayed
 def sum(
     x: Any,
     axis: Axes = None,
@@ -51,6 +53,7 @@ def sum(
 
 
 @shows(*_REDUCE, example=_EXAMPLE.format(name="prod", combine="multiply", start=1, count=0))
+@replayed
 def prod(
     x: Any,
     axis: Axes = None,
@@ -65,6 +68,7 @@ def prod(
 
 
 @shows(*_REDUCE, example=_EXAMPLE.format(name="mean", combine="add", start=0, count=1000))
+@replayed
 def mean(
     x: Any,
     axis: Axes = None,
@@ -88,6 +92,7 @@ def mean(
 
 
 @shows(*_REDUCE, example=_EXAMPLE.format(name="min", combine="minimum", start="np.inf", count=0))
+@replayed
 def min(
     x: Any,
     axis: Axes = None,
@@ -101,6 +106,7 @@ def min(
 
 
 @shows(*_REDUCE, example=_EXAMPLE.format(name="max", combine="maximum", start="-np.inf", count=0))
+@replayed
 def max(
     x: Any,
     axis: Axes = None,
@@ -114,6 +120,7 @@ def max(
 
 
 @shows(*_FIND, example=_FIND_EXAMPLE.format(name="argmin", better="less"))
+@replayed
 def argmin(
     x: Any,
     axis: int | None = None,
@@ -127,6 +134,7 @@ def argmin(
 
 
 @shows(*_FIND, example=_FIND_EXAMPLE.format(name="argmax", better="greater"))
+@replayed
 def argmax(
     x: Any,
     axis: int | None = None,

@@ -9,6 +9,7 @@ from kaio_nb.ops.axes import along_rows, computed, power_of_two, vector_length
 from kaio_nb.ops.job import FLOATS, Job
 from kaio_nb.ops.kernels import rows as kernels
 from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
 
@@ -26,6 +27,7 @@ _NORMALISE = kernels.normalise_rows, kernels.normalise_long_rows
     assert np.allclose(out, np.exp(x) / np.exp(x).sum(axis=1, keepdims=True))
     """,
 )
+@replayed
 def softmax(x: Any, axis: int = -1, *, out: Any = None, backend: str | None = None) -> Any:
     """`exp(x)` over its sum along `axis`, with no overflow for large values."""
     job = Job("softmax", backend, out, x=x)
@@ -47,6 +49,7 @@ _NORM_EXAMPLE = """
 
 
 @shows(*_NORMALISE, example=_NORM_EXAMPLE.format(True, "x - x.mean(axis=1, keepdims=True)"))
+@replayed
 def layer_norm(
     x: Any,
     weight: Any = None,
@@ -62,6 +65,7 @@ def layer_norm(
 
 
 @shows(*_NORMALISE, example=_NORM_EXAMPLE.format(False, "x"))
+@replayed
 def rms_norm(
     x: Any,
     weight: Any = None,
@@ -100,9 +104,10 @@ def _launch(
 ) -> None:
     """Run the kernel that keeps rows in registers if they fit, and else the one for long rows."""
     n, kind, most = x.shape[1], computed(x.dtype), min(job.backend.limits.threads, 1024)
-    length = vector_length(job, n, x, *(a for a in args if isinstance(a, DeviceArray)))
     room = _MOST_REGISTERS * 4 // kind.itemsize
     fits = n <= most * room and not job.on_cpu
+    arrays = x, *(arg for arg in args if isinstance(arg, DeviceArray))
+    length = vector_length(job, n if fits or pair is _NORMALISE else 0, *arrays)
     if fits:
         teams = [min(power_of_two(cdiv(n, share)), most) for share in (16, 8, 32)]
     else:

@@ -26,7 +26,7 @@ _EXAMPLE = """
 
 
 @shows(
-    kernels.as_uniform,
+    kernels.random_at,
     kernels.fill_random,
     example=_EXAMPLE.format(dtype="float32", shape="as_uniform", statistic="out.mean() - 0.5"),
 )
@@ -43,7 +43,7 @@ def random(
 
 
 @shows(
-    kernels.as_normal,
+    kernels.standard_normal_at,
     kernels.fill_random,
     example=_EXAMPLE.format(dtype="float32", shape="as_normal", statistic="out.std() - 1"),
 )

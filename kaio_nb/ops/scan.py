@@ -14,6 +14,7 @@ from kaio_nb.ops.kernels.scan import scan_rows
 from kaio_nb.ops.library import cdiv
 from kaio_nb.ops.partials import reduce_rows
 from kaio_nb.ops.reductions import as_numbers, sum_type
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
 
@@ -34,6 +35,7 @@ _LONGEST_CHUNK = 1 << 20
     assert np.array_equal(out, x.cumsum(axis=1))
     """,
 )
+@replayed
 def cumsum(
     x: Any,
     axis: int | None = None,

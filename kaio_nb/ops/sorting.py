@@ -9,9 +9,10 @@ import numpy as np
 
 from kaio_nb.ops.axes import along_rows, power_of_two, retyped
 from kaio_nb.ops.job import NUMBERS, Job, view
-from kaio_nb.ops.kernels.sort import DIGITS, count_digits, move_by_digit, sort_short_rows
 from kaio_nb.ops.kernels.scan import scan_rows
+from kaio_nb.ops.kernels.sort import DIGITS, count_digits, move_by_digit, sort_short_rows
 from kaio_nb.ops.library import cdiv
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.scan import scan
 from kaio_nb.ops.sources import shows
 from kaio_nb.runtime import DeviceArray
@@ -40,12 +41,14 @@ _shown = shows(sort_short_rows, count_digits, scan_rows, move_by_digit, example=
 
 
 @_shown
+@replayed
 def sort(x: Any, axis: int | None = -1, *, out: Any = None, backend: str | None = None) -> Any:
     """A copy in rising order along `axis`, or flattened if that is None. NaNs come last."""
     return _order(Job("sort", backend, out, x=x), axis, places=False)
 
 
 @_shown
+@replayed
 def argsort(x: Any, axis: int | None = -1, *, out: Any = None, backend: str | None = None) -> Any:
     """The indices that would sort `x` along `axis`. Equal elements keep their order."""
     return _order(Job("argsort", backend, out, x=x), axis, places=True)

@@ -34,12 +34,11 @@ def shows(*kernels: Function, example: str) -> Callable[[F], F]:
 
 def source(name: str) -> str:
     """The body of a `%%kernel` cell that holds an operation's kernels and an example launch."""
-    names = [other for other in ops.__all__ if other != "source"]
-    if name not in names or getattr(ops, name) not in _SHOWN:
-        names = [other for other in names if getattr(ops, other) in _SHOWN]
+    if name not in ops.__all__ or getattr(ops, name) not in _SHOWN:
+        names = [other for other in ops.__all__ if getattr(ops, other) in _SHOWN]
         close = difflib.get_close_matches(name, names, 1)
         hint = f"did you mean {close[0]}?" if close else f"the operations are {', '.join(names)}"
-        raise KernelError(f"there is no operation called {name!r}", hint=hint)
+        raise KernelError(f"there is no operation called {name!r} to load", hint=hint)
     kernels, example = _SHOWN[getattr(ops, name)]
     found: dict[_Definition, None] = {}
     for kernel in kernels:

@@ -42,9 +42,9 @@ class DeviceArray:
         self._backend, self._pointer, self._writeable = backend, pointer, writeable
         self.dtype, self.shape, self.strides = dtype, shape, strides
         # Memory that has no address is given one that nothing else has.
-        address = self._address = (
-            pointer.memory.address or id(pointer.memory) << 64
-        ) + pointer.offset
+        memory = pointer.memory
+        start = memory.address or (id(memory) << 64 if memory.nbytes else 0)
+        address = self._address = start + pointer.offset
         # All else that a launch depends on, as a string because Python remembers a string's hash.
         self._form = (
             f"{id(backend)} {address % ALIGNMENT} {dtype.num} {shape} {strides} {writeable}"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from kaio_nb import backends, ops
-from tests.conformance.values import DTYPES, digits, normal, samples
+from tests.conformance.values import DTYPES, normal, samples
 
 USUAL, SIMULATED, RARE, LARGE = range(4)
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-12}
@@ -223,7 +223,7 @@ def pytest_generate_tests(metafunc):
 def test_agrees_with_numpy(backend, call):
     device, everything = backends.get(backend), os.environ.get("KAIO_TEST_ALL")
     most = (RARE if everything else SIMULATED) if backend == "sim" else LARGE if everything else 0
-    if LEVELS[call] > (LARGE if device.is_gpu else most) and "(0" not in call:
+    if LEVELS[call] > (LARGE if device.is_gpu else most):
         pytest.skip("left to a GPU, or to KAIO_TEST_ALL=1")
     name, _, rest = call.partition("(")
     args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({rest}")

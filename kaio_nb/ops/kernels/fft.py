@@ -27,10 +27,11 @@ def fft_pass(x, out, done, sign, scale, RADIX: const):
     if row < len(x):
         k = i % done
         values = local(RADIX, x.dtype)
-        for r in unroll(range(RADIX)):
-            values[r] = x[row, i + r * stride]
-            if r:
-                values[r] *= turn(sign * k * r, done * RADIX)
+        step = factor = turn(sign * k, done * RADIX)
+        values[0] = x[row, i]
+        for r in unroll(range(1, RADIX)):
+            values[r] = x[row, i + r * stride] * factor
+            factor *= step
         for s in unroll(range(RADIX)):
             total = values[0]
             for r in unroll(range(1, RADIX)):

@@ -18,7 +18,7 @@ from kaio_nb.lang import (
     thread_idx,
     unroll,
 )
-from kaio_nb.ops.kernels.teams import team_reduce
+from kaio_nb.ops.kernels.teams import skipping, team_reduce, vector_part
 
 NOWHERE = 2**31 - 1  # a place after all the others of a chunk
 
@@ -36,15 +36,19 @@ def reduce_rows(
     """A team reduces one part of one row of `x` to `out[row, part]`."""
     team, member = divmod(global_idx.x, TEAM)
     row, part = divmod(team, out.shape[1])
-    stop = min((part + 1) * chunk, x.shape[1]) if row < len(x) else 0
+    start = part * chunk
+    stop = min(start + chunk, x.shape[1]) if row < len(x) else start
+    first, last = vector_part(x, row, start, stop, V)
 
     total = T(START)
-    for column in range(part * chunk + member * V, stop, TEAM * V):
+    for column in range(first + member * V, last, TEAM * V):
         values = load_vector(x, (row, column), V)
         joined = T(values[0])
         for value in values[1:]:
             joined = combine(joined, T(value))
         total = combine(total, joined)
+    for i in range(start + member, stop - (last - first), TEAM):
+        total = combine(total, T(x[row, skipping(i, first, last)]))
 
     total = team_reduce(total, combine, TEAM)
     if member == 0 and row < len(x):

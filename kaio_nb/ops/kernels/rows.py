@@ -18,7 +18,7 @@ from kaio_nb.lang import (
     thread_idx,
     unroll,
 )
-from kaio_nb.ops.kernels.teams import team_reduce
+from kaio_nb.ops.kernels.teams import skipping, team_reduce, vector_part
 
 
 def column_of(step, TEAM, V):
@@ -72,29 +72,41 @@ def softmax_rows(x, out, T: const, TEAM: const, STEPS: const, V: const):
             store_vector(out, (row, column), values[step])
 
 
+def absorb(largest, total, values):
+    """Add to a sum of `exp(value - largest)`, which is rescaled as the largest value grows."""
+    before = largest
+    for value in values:
+        largest = max(largest, value)
+    total *= math.exp(before - largest)
+    for value in values:
+        total += math.exp(value - largest)
+    return largest, total
+
+
 def softmax_long_rows(x, out, T: const, TEAM: const, V: const):
-    """The first pass finds both totals: it rescales the sum whenever the largest value grows."""
-    row = global_idx.x // TEAM
+    """One pass finds both totals, and the second writes. Rows may have any length: the elements
+    that are left at their ends go one at a time."""
+    row, member = divmod(global_idx.x, TEAM)
     n = x.shape[1] if row < len(x) else 0
-    values = local(V, T)
+    first, last = vector_part(x, row, 0, n, V)
 
     largest, total = T(np.finfo(T).min), T(0)
-    for column in range(column_of(0, TEAM, V), n, TEAM * V):
-        values[:] = load_vector(x, (row, column), V)
-        before = largest
-        for k in unroll(range(V)):
-            largest = max(largest, values[k])
-        total *= math.exp(before - largest)
-        for k in unroll(range(V)):
-            total += math.exp(values[k] - largest)
+    for column in range(first + member * V, last, TEAM * V):
+        largest, total = absorb(largest, total, load_vector(x, (row, column), V))
+    for i in range(member, n - (last - first), TEAM):
+        largest, total = absorb(largest, total, (x[row, skipping(i, first, last)],))
     overall = team_reduce(largest, max, TEAM)
     scale = 1 / team_reduce(total * math.exp(largest - overall), np.add, TEAM)
 
-    for column in range(column_of(0, TEAM, V), n, TEAM * V):
-        values[:] = load_vector(x, (row, column), V)
-        for k in unroll(range(V)):
-            values[k] = math.exp(values[k] - overall) * scale
-        store_vector(out, (row, column), values)
+    # Backward, because the cache is most likely to still have what was read last.
+    results = local(V, T)
+    for column in range(last - (member + 1) * V, first - 1, -TEAM * V):
+        for k, value in enumerate(load_vector(x, (row, column), V)):
+            results[k] = math.exp(value - overall) * scale
+        store_vector(out, (row, column), results)
+    for i in range(member, n - (last - first), TEAM):
+        column = skipping(i, first, last)
+        out[row, column] = math.exp(x[row, column] - overall) * scale
 
 
 def store_scaled(out, row, column, values, scale, weight, bias, V):

@@ -58,8 +58,11 @@ def sort_short_rows(x, out, SIGN: const, INFINITY: const, PLACES: const, N: cons
                 left = pair + (pair >> step << step)
                 right = left ^ ((2 << step) - 1 if step == stage else 1 << step)
                 if right % N < n:
+                    # Half of a warp starts on the right, which avoids bank conflicts.
+                    if pair & 16:
+                        left, right = right, left
                     a, b, i, j = keys[left], keys[right], origins[left], origins[right]
-                    if b < a or (b == a and j < i):
+                    if (b < a or (b == a and j < i)) == (left < right):
                         keys[left], keys[right], origins[left], origins[right] = b, a, j, i
             sync_threads()
 

@@ -30,3 +30,14 @@ def team_reduce(value, combine, TEAM):
         for step in unroll(range(trailing_zeros(TEAM // warp_size))):
             value = combine(value, shfl_xor(value, 1 << step))
     return value
+
+
+def vector_part(x, row, start, stop, V):
+    """The ends of the most of `x[row, start:stop]` that aligned vectors can cover."""
+    first = min(start + -(row * x.shape[1] + start) % V, stop)
+    return first, stop - (stop - first) % V
+
+
+def skipping(column, first, last):
+    """Counts along the few columns before `first`, and then on from `last`."""
+    return column if column < first else column + last - first
