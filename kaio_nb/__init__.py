@@ -87,6 +87,17 @@ def _first_launch(call: Any) -> None:
     importlib.import_module(f"{__name__}.magics").first_launch(call)
 
 
+def _draw(result: Any) -> Any:
+    return importlib.import_module(f"{__name__}.magics.measuring").bundle(result)
+
+
+def _progress(title: str, steps: int) -> Any:
+    if "IPython" not in sys.modules:
+        return None
+    return importlib.import_module(f"{__name__}.magics.measuring").progress(title, steps)
+
+
+_settings.draw, _settings.progress = _draw, _progress
 # A notebook that only imports us, as a numba lesson does, still has its first launches checked.
 if "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None:
     _settings.first_launch = _first_launch

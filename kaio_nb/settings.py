@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ class Settings:
     `first_launch` sees each kernel's first direct launch before it runs.
 
     `draw` gives a notebook a measurement's MIME bundle. `progress` takes a title and a number of
-    steps, and gives a function to call at the start of each.
+    steps, and gives None, or a context manager with a function to call at the start of each.
     """
 
     backend: str | None = None
@@ -24,7 +23,7 @@ class Settings:
     first_launch: Callable[[Any], None] | None = None
     show_verdict: Callable[[Any], None] | None = None  # draws the outcome of `Exercise.check`
     draw: Callable[[Any], Any] | None = None
-    progress: Callable[[str, int], AbstractContextManager[Callable[[str], object]]] | None = None
+    progress: Callable[[str, int], Any] | None = None
 
 
 settings = Settings()

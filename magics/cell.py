@@ -35,6 +35,7 @@ _RAN_FIRST = (
     "A cell's other Python runs before its launch. To use the result, write the launch in the "
     "cell, as in `kernel[grid, block](...)`, or move those lines to the next cell."
 )
+_WHATEVER_THE_SHAPE = ("version", "kernel", "parameters", "arrays")
 
 
 class Cell:
@@ -251,7 +252,7 @@ class Cell:
         constants = {n: v for n, v in self._given.items() if n not in call.arguments}
         run, record, launched = launch(call, options, snapshot, constants, self._memory)
         if options.tune:  # each device has its own winner
-            record = {k: v for k, v in record.items() if k not in ("grid", "block", "shared_bytes")}
+            record = {k: v for k, v in record.items() if k in _WHATEVER_THE_SHAPE}
             notes = [*notes, f"To launch this without tuning: `{options.text()}`"]
         self._output.show_run(replace(run, notes=[*self._module.notes, *notes, *run.notes]), record)
         if options.time:

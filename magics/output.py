@@ -62,6 +62,14 @@ class Output:
         elif explained:
             print(verdict)
 
+    def show_measurement(self, result: Any) -> None:
+        from .measuring import bundle
+
+        if self.is_rich:
+            self._publish(repr(result), *bundle(result))
+        else:
+            print(result)
+
     def show_widget(self, widget: Any) -> None:
         view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
         self._publish(_WITHOUT_WIDGETS, {WIDGET_MIME: view}, NOT_COMPARED)

@@ -13,6 +13,7 @@ MIME = "application/vnd.kaio-nb.run+json"
 VERSION = 1
 # The metadata of an output that has nothing to compare, such as the controls.
 NOT_COMPARED = {"kaio_nb": {"compare": False}}
+_EXACT = ("kernel", "parameters", "grid", "block", "shared_bytes", "findings", "verdict", "rows")
 
 Record = Mapping[str, Any]
 
@@ -25,7 +26,7 @@ def differences(saved: Record, fresh: Record) -> Iterator[str]:
             f"reads version {VERSION}: upgrade kaio_nb, or run and save the notebook again"
         )
         return
-    for key in ("kernel", "parameters", "grid", "block", "shared_bytes", "findings", "verdict"):
+    for key in _EXACT:
         if key in saved and saved[key] != fresh.get(key):
             yield f"{key}: saved {saved[key]}, now {fresh.get(key)}"
     if "arrays" in saved and "arrays" in fresh:

@@ -6,6 +6,7 @@ style sheets. They are mid-tones, legible on white and on black; `panel.css` ada
 
 from __future__ import annotations
 
+import itertools
 from functools import cache
 from html import escape
 from typing import ClassVar
@@ -32,6 +33,9 @@ _COLOURS = {
     token.Name.Label: PURPLE,
 }
 _LEXER_NAMES = {"hip": "cuda", "metal": "cpp", "cuda_c": "cuda"}
+_MOST_KEPT_LINES = 2000
+
+_ptx_lines: dict[str, str] = {}
 
 
 class _PtxLexer(RegexLexer):
@@ -71,6 +75,19 @@ def _colour(kind: token._TokenType | None) -> str:
 
 def html_lines(lines: list[str], language: str) -> list[str]:
     """The markup of each line, with no tag left open from one line to the next."""
+    if language != "ptx" or any("/*" in line for line in lines):
+        return _html_lines(lines, language)
+    # A line of PTX stands alone, and most are the same after an edit.
+    known = {line: _ptx_lines[line] for line in lines if line in _ptx_lines}
+    fresh = list(set(lines) - known.keys())
+    known.update(zip(fresh, _html_lines(fresh, language), strict=True))
+    if len(_ptx_lines) > _MOST_KEPT_LINES:
+        _ptx_lines.clear()
+    _ptx_lines.update(itertools.islice(known.items(), _MOST_KEPT_LINES))
+    return [known[line] for line in lines]
+
+
+def _html_lines(lines: list[str], language: str) -> list[str]:
     text = "".join(line.replace("\r", " ").replace("\n", " ") + "\n" for line in lines)
     done: list[str] = []
     parts: list[str] = []

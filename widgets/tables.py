@@ -21,7 +21,7 @@ def info_html(rows: Sequence[tuple[str, bool, str, str]]) -> str:
         )
         for name, available, about, limits in rows
     ]
-    return card(_table(("Backend", "", "Device, or why it is missing"), cells))
+    return card(table_html(("Backend", "", "Device, or why it is missing"), cells))
 
 
 def info_text(rows: Sequence[tuple[str, bool, str, str]]) -> str:
@@ -47,10 +47,10 @@ def comparison_html(timings: Sequence[Timing]) -> str:
         for timing in timings
     ]
     headings = ("Backend", "Time", "", "Largest difference from the cell's result")
-    return card(_table(headings, cells), styled=False)
+    return card(table_html(headings, cells), styled=False)
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table_html(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
     return f"<div><table class=kn-table><tr>{head}</tr>{body}</table></div>"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import Dim3
+from kaio_nb.runtime.measuring.shown import time_text as time_text
 from kaio_nb.source import Source
 
 from .preview import Array
@@ -133,9 +134,3 @@ def shape_text(shape: Dim3, between: str = ",") -> str:
     """Without the trailing ones."""
     used = 3 if shape[2] != 1 else 2 if shape[1] != 1 else 1
     return between.join(map(str, shape[:used]))
-
-
-def time_text(seconds: float) -> str:
-    if seconds < 0.9995e-3:
-        return f"{seconds * 1e6:.3g} µs"
-    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"

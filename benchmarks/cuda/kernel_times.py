@@ -1,8 +1,9 @@
-"""Kernel times beside CUDA C. Both run on the same memory, in turns, timed by the GPU's clock."""
+"""Kernel times beside CUDA C and numba-cuda. All run on the same memory, in turns."""
 
 from __future__ import annotations
 
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from cuda.bindings import nvrtc
 import kaio_nb
 from benchmarks import kernels
 from benchmarks.cases import Case, cases
+from benchmarks.cuda.peers import installed
 from kaio_nb import ir
 from kaio_nb.backends.cuda.backend import CudaBackend
 from kaio_nb.backends.protocol import Launch, Program
@@ -25,13 +27,32 @@ CUDA_C = Path(__file__).with_name("kernels.cu").read_text("utf-8")
 
 def report(backend: CudaBackend) -> None:
     ptx, ratios = _compile(backend.sm), []
-    print(f"{'kernel':<12}{'CUDA C us':>12}{'checked':>10}{'unchecked':>11}   (time / CUDA C's)")
+    heads = ["checked", "unchecked", *["numba-cuda"] * bool(installed("numba.cuda"))]
+    print(f"{'time over CUDA C':<16}{'CUDA C us':>12}" + "".join(f"{head:>12}" for head in heads))
     for case in cases(_SIDE):
-        peer, checked, unchecked = _measure(backend, ptx, case)
-        ratios.append((checked / peer, unchecked / peer))
-        print(f"{case.name:<12}{1e6 * peer:>12.1f}{checked / peer:>10.3f}{unchecked / peer:>11.3f}")
-    checked, unchecked = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"{'geometric mean':<24}{checked:>10.3f}{unchecked:>11.3f}")
+        peer, *others = _measure(backend, ptx, case)
+        ratios.append([seconds / peer for seconds in others])
+        print(f"{case.name:<16}{1e6 * peer:>12.1f}" + "".join(f"{r:>12.3f}" for r in ratios[-1]))
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"{'geometric mean':<28}" + "".join(f"{mean:>12.3f}" for mean in means))
+
+
+def typed(value: Any) -> Any:
+    """A Python number as the 32-bit one that the peers' kernels take."""
+    return {int: np.int32, float: np.float32}.get(type(value), lambda same: same)(value)
+
+
+class _Numba(Program):
+    """numba-cuda's kernel on our memory, so that the same clock times it."""
+
+    def __init__(self, case: Case, arguments: Iterable[Any]) -> None:
+        share = installed("numba.cuda").as_cuda_array
+        self._arguments = [share(v) if hasattr(v, "shape") else typed(v) for v in arguments]
+        jitted = getattr(installed("benchmarks.cuda.numba_kernels"), case.name)
+        self._start = jitted[case.grid, case.block]
+
+    def launch(self, launch: Launch) -> None:
+        self._start(*self._arguments)
 
 
 def _compile(sm: int) -> Source:
@@ -61,6 +82,8 @@ def _measure(backend: CudaBackend, ptx: Source, case: Case) -> list[float]:
     function = ir.Function(case.name, tuple(map(_parameter, given)), (), ptx)
     launch = Launch(call.grid, call.block, 0, [getattr(v, "_pointer", v) for v in given])
     runs = {"CUDA C": (backend.load_ptx(ptx, case.name, function), launch), **runs}
+    if installed("numba.cuda"):
+        runs["numba-cuda"] = _Numba(case, arguments.values()), launch
 
     for who, (program, launch) in runs.items():
         arguments["out"][...] = case.arguments["out"]

@@ -10,6 +10,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -127,10 +128,11 @@ class Program(ABC):
 
     def shortcut(
         self, grid: Dim3, block: Dim3, shared_bytes: int
-    ) -> Callable[[list[Any], int], None] | None:
+    ) -> Callable[[list[Any], int], bool] | None:
         """A quicker way to queue it, if there is one, given the values and a stream.
 
         The values have addresses for pointers and floats that are not yet rounded, and are kept.
+        It gives False, having done nothing, when this launch has to go through `launch`.
         """
         return None
 
@@ -197,6 +199,10 @@ class Backend(ABC):
     def follow(self, stream: int) -> None:
         """Order later launches after the work now queued on another library's stream."""
         return None
+
+    def pinned(self, data: Bytes) -> AbstractContextManager[object]:
+        """Within this, host bytes are copied both ways, so they may be made ready only once."""
+        return nullcontext()
 
     def new_stream(self) -> tuple[int, object]:
         """Its handle, and what keeps it alive. Where all work is in one queue, that is stream 0."""

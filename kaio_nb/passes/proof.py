@@ -1,6 +1,6 @@
 """Proves, from a launch's shapes and scalars, which checks cannot fail and which values are small.
 
-It is an interval analysis that runs once for each distinct launch. The result holds no numbers,
+It is an interval analysis that runs once for each distinct launch. The result holds no lengths,
 so most launches of a kernel share one proof, and one compiled variant.
 """
 
@@ -16,11 +16,13 @@ from kaio_nb.passes.bounds import DIVISIONS, Bounds
 from kaio_nb.passes.intervals import EMPTY, FULL, UNKNOWN, compute, hull, meet, widen, within
 from kaio_nb.passes.loop_facts import loop_facts
 from kaio_nb.passes.structure import Exit
+from kaio_nb.passes.tails import Tails
 from kaio_nb.passes.target import Envelope, Interval
 
 _I32 = FULL[ir.I32]
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
+_SMALL_STRIDES = (2, 3, 4)  # each is a variant, in which an unrolled loop needs only one pointer
 
 # A loop is brief if it is this short, or if neither a thread nor the launch spends long in it.
 _SHORT_TURNS = 64
@@ -43,6 +45,8 @@ class Proof:
     narrow   64-bit temporaries, parameters and variables whose values all fit an i32
     natural  signed divisions with no negative operand
     rising, falling, brief   `For` loops
+    strides  each small stride that a loop uses, such as that of pixels or points, with its value
+    settled, even   what `Tails` found, for a target that drops them
     """
 
     safe: frozenset[Hashable] = frozenset()
@@ -51,6 +55,9 @@ class Proof:
     rising: frozenset[Hashable] = frozenset()
     falling: frozenset[Hashable] = frozenset()
     brief: frozenset[Hashable] = frozenset()
+    strides: frozenset[tuple[ir.Operand, int]] = frozenset()
+    settled: frozenset[tuple[ir.Op, bool]] = frozenset()
+    even: frozenset[Hashable] = frozenset()
 
 
 def find_proof(function: ir.Function, envelope: Envelope) -> Proof:
@@ -75,6 +82,8 @@ class _Prover(Bounds):
         self.narrow: dict[Hashable, bool] = {}
         self.natural: dict[Hashable, bool] = {}
         self.small_writes: dict[ir.Write, bool] = {}
+        self.strides: dict[ir.Operand, int] = {}
+        self.tails = Tails(self, function)
         self.steps: dict[ir.For, Interval] = {}
         self.turns: dict[ir.Statement, int] = {}
         self.parents: dict[ir.Statement, ir.Statement | None] = {}
@@ -96,6 +105,9 @@ class _Prover(Bounds):
             frozenset(s for s, step in open_ended.items() if step[0] >= 0),
             frozenset(s for s, step in open_ended.items() if step[0] < 0 and step[1] <= 0),
             self.brief_loops(),
+            frozenset(self.strides.items()),
+            frozenset((s, truth) for s, truth in self.tails.settled.items() if truth is not None),
+            frozenset(s for s, even in self.tails.even.items() if even),
         )
 
     def note(self, temp: ir.Temp, value: Interval) -> None:
@@ -114,6 +126,8 @@ class _Prover(Bounds):
     def operation(self, s: ir.Op) -> None:
         dest = s.dest
         self.definitions[dest] = s
+        if self.function.drops_tails:
+            self.tails.operation(s)
         if not dest.type.is_int:
             return
         if not s.args:
@@ -141,6 +155,10 @@ class _Prover(Bounds):
 
     def access(self, s: ir.Load | ir.Store | ir.Atomic) -> None:
         for position, axis in enumerate(s.access.axes):
+            if self.parent and isinstance(axis.stride, ir.Temp):
+                low, high = self.envelope.values.get(axis.stride, UNKNOWN)
+                if low == high and low in _SMALL_STRIDES:
+                    self.strides[axis.stride] = low
             if axis.checked:
                 self.safe[s, position] = safe = self.is_below(axis.index, axis.extent)
                 if not safe and not self.function.runs_past_faults:
@@ -257,6 +275,7 @@ class _Prover(Bounds):
         if s.direction:
             step = meet(step, (1, UNKNOWN[1]) if s.direction > 0 else (UNKNOWN[0], -1))
         self.steps[s] = step
+        self.tails.loop(s)
         index, turns = EMPTY, 0
         exact = start[0] == start[1] and step[0] == step[1]
         if step[1] > 0 and start[0] < stop[1]:

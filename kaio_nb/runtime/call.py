@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -112,9 +113,10 @@ class Call:
         times = [time.perf_counter()]
         program = self.load().program
         times.append(time.perf_counter())
-        with backend.lock:
+        with backend.lock, ExitStack() as pins:
             if wait or backend.has_fault():
                 devices.settle(backend)
+            placement.pin(self.written, pins)
             pointers = placement.send()
             times.append(time.perf_counter())
             values = self.binding.values(pointers)

@@ -13,6 +13,7 @@ from kaio_nb.backends.protocol import Backend, Program
 from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.errors import Dim3
 from kaio_nb.frontends.protocol import Lowered
+from kaio_nb.passes.intrinsics import has_intrinsics
 from kaio_nb.passes.target import Envelope, Interval, Target
 
 # A launch value that has been this many different numbers is from then on bounded loosely, so that
@@ -147,6 +148,8 @@ class Compiled:
 
     def _optimise(self, target: Target, block: Dim3 | None, checked: bool) -> _Optimised:
         self.require_ir()
+        if target.lower and not has_intrinsics(self.function):
+            target = replace(target, lower=None)  # so that a listing shares the launch's passes
         key = target, block, checked
         if key not in self._optimised:
             function = passes.optimise(replace(self.function, block=block), target, checked)

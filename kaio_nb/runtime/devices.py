@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from kaio_nb import backends
 from kaio_nb.backends import messages
@@ -14,6 +15,13 @@ from kaio_nb.settings import settings
 
 def requested(name: str | None) -> str:
     return name or settings.backend or os.environ.get("KAIO_BACKEND") or "auto"
+
+
+# `os.environ.get` raises and catches an exception for a missing name, which is a tenth of a launch.
+raw_environment_backend: Callable[[], object] = partial(
+    os.environ._data.get,  # type: ignore[attr-defined]
+    os.environ.encodekey("KAIO_BACKEND"),
+)
 
 
 def candidates(name: str | None) -> Iterator[Backend]:

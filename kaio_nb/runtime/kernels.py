@@ -28,7 +28,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.frontends.text import clean
-from kaio_nb.runtime import arguments, devices, repeat, shape, streams
+from kaio_nb.runtime import arguments, repeat, shape, streams
 from kaio_nb.runtime.binding import argument_types
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.runtime.compiled import Compiled
@@ -128,19 +128,16 @@ class Kernel:
         self, options: tuple[Any, ...], stream: object, /, *args: object, **kwargs: object
     ) -> None:
         handle = None if stream is None else streams.handle_of(stream)
-        found = None
+        missed = None
         if not kwargs and settings.intercept is None:
-            found = repeat.survey((options, options[2] or devices.requested(None)), args)
-        if found is not None:
-            key, addresses, current = found
-            known = self._repeats.find(key, addresses)
-            if known and known.launch(args, addresses, current if handle is None else handle):
+            missed = self._repeats.launch(options, args, handle)
+            if missed is True:
                 return
         call = plan(self, self._match(args, kwargs), *options)
         self._run(call if handle is None else replace(call, stream=handle))
-        if found is not None:
+        if missed is not None:
             names = arguments.positional(self.parameters, self.constants, len(args))
-            self._repeats.add(key, addresses, call, names[: len(args)])
+            self._repeats.add(*missed, call, names[: len(args)])
 
     def _run(self, call: Call) -> None:
         first, self._launched = not self._launched, True

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
+from kaio_nb.backends.host import host_bytes
 from kaio_nb.backends.protocol import Backend, Pointer
 from kaio_nb.errors import LaunchError
 from kaio_nb.frontends.protocol import ArrayType, Parameter
@@ -111,6 +113,12 @@ class Placement:
         if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
             return True
         return np.may_share_memory(first, second, _OVERLAP_WORK)  # type: ignore[arg-type]
+
+    def pin(self, written: Collection[str], stack: ExitStack) -> None:
+        """Ready, until the stack closes, the host memory that is copied there and back."""
+        for region in self._regions:
+            if region.home is None and not self.backend.on_host and region.arrays.keys() & written:
+                stack.enter_context(self.backend.pinned(host_bytes(region.start().memory)))
 
     def send(self) -> dict[str, Pointer]:
         """Each array's first element, on the backend."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from kaio_nb.runtime.arrays import locate
 from kaio_nb.runtime.call import Call, report, start
 from kaio_nb.runtime.compiled import loosely
 from kaio_nb.runtime.device_array import ALIGNMENT, DeviceArray
+from kaio_nb.runtime.devices import raw_environment_backend
+from kaio_nb.settings import settings
 
 _MAX_REPEATS = 256
+_FIRST = 3  # the place of the first argument in a key
 _F32_MAX = float(np.finfo(np.float32).max)
 
-# An argument's part of the key, its address if it is an array, and its library's current stream.
-Glance = tuple[Hashable, int | None, int | None]
-Key = tuple[Any, ...]  # the options, and then an item for each argument
+# An argument's part of the key, its address if it is an array, and how to find its stream.
+Glance = tuple[Hashable, int | None, Callable[[Any], int] | None]
+Key = tuple[Any, ...]  # options, backend settings, and then an item for each argument
 Overlaps = tuple[tuple[int, int, int], ...]
 
 
@@ -36,13 +39,13 @@ def _torch(tensor: Any) -> Glance | None:
         return None
     address, device = tensor.data_ptr(), tensor.get_device()
     form = tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
-    return (form, device, address % ALIGNMENT), address, streams.torch_stream(device)
+    return (form, device, address % ALIGNMENT), address, streams.torch_stream
 
 
 def _cupy(array: Any) -> Glance:
     address, device = array.data.ptr, array.data.device_id
     key = "cupy", array.dtype, array.shape, array.strides, device, address % ALIGNMENT
-    return key, address, streams.cupy_stream(device)
+    return key, address, streams.cupy_stream
 
 
 def _constant(value: Any) -> Glance:
@@ -83,34 +86,12 @@ def _glance_at(kind: type) -> Callable[[Any], Glance | None] | None:
     return _cupy if kind is getattr(sys.modules.get("cupy"), "ndarray", None) else None
 
 
-def survey(options: Hashable, args: Sequence[Any]) -> tuple[Key, list[int], int] | None:
-    """All that decides how these arguments are launched, their addresses, and their stream.
-
-    None if they need the long way.
-    """
-    key, addresses, stream = [options], [], None
-    for arg in args:
-        kind = type(arg)
-        if kind is DeviceArray:
-            key.append(arg._form)
-            addresses.append(arg._address)
-        elif kind is float:
-            key.append(None)
-        elif kind is int:
-            key.append(arg)
-        else:
-            if kind not in _GLANCES:
-                _GLANCES[kind] = _glance_at(kind)
-            glance = _GLANCES[kind]
-            found = glance(arg) if glance else None
-            if found is None:
-                return None
-            key.append(found[0])
-            if found[1] is not None:
-                addresses.append(found[1])
-            if stream is None:
-                stream = found[2]
-    return tuple(key), addresses, stream or 0
+def _glance(value: Any) -> Glance | None:
+    kind = type(value)
+    if kind not in _GLANCES:
+        _GLANCES[kind] = _glance_at(kind)
+    glance = _GLANCES[kind]
+    return glance(value) if glance else None
 
 
 class Repeats:
@@ -123,19 +104,46 @@ class Repeats:
     def clear(self) -> None:
         self._known.clear()
 
-    def find(self, key: Key, addresses: list[int]) -> Repeat | None:
+    def launch(
+        self, options: Hashable, args: Sequence[Any], stream: int | None
+    ) -> Literal[True] | tuple[Key, list[int]] | None:
+        """True if it is done. Otherwise the key and addresses to `add`, if these arguments have any.
+
+        Every call on this path shows in the time of a launch, so it makes few.
+        """
+        items, addresses = [options, settings.backend, raw_environment_backend()], []
+        for arg in args:
+            kind = type(arg)
+            if kind is DeviceArray:
+                items.append(arg._form)
+                addresses.append(arg._address)
+            elif kind is float:
+                items.append(None)
+            elif kind is int:
+                items.append(arg)
+            elif found := _glance(arg):
+                items.append(found[0])
+                if found[1] is not None:
+                    addresses.append(found[1])
+                if stream is None and found[2]:
+                    stream = found[2](arg)
+            else:
+                return None
+        key = tuple(items)
         try:
             alike = self._known.get(key)
         except TypeError:  # a list as the grid
             return None
         if alike is None and self._restless:
             alike = self._known.get(self._loosened(key))
-        if alike is None:
-            return None
-        last = alike.last
-        if last[0] != addresses:
-            last = alike.last = addresses, alike.repeats.get(alike.overlaps(addresses))
-        return last[1]
+        if alike is not None:
+            seen, repeat = alike.last
+            if seen != addresses:
+                repeat = alike.repeats.get(alike.overlaps(addresses))
+                alike.last = addresses, repeat
+            if repeat is not None and repeat.launch(args, addresses, stream or 0):
+                return True
+        return key, addresses
 
     def add(self, key: Key, addresses: list[int], call: Call, names: Sequence[str]) -> None:
         """`names` are the parameters that were given, in order."""
@@ -147,10 +155,7 @@ class Repeats:
             key = self._loosened(key)
         if len(self._known) >= _MAX_REPEATS:
             self._known.clear()
-        try:
-            alike = self._known.setdefault(key, _Alike(repeat.reaches))
-        except TypeError:
-            return
+        alike = self._known.setdefault(key, _Alike(repeat.reaches))
         overlaps = alike.overlaps(addresses)
         if overlaps and not repeat.allows_overlap:
             return
@@ -161,8 +166,8 @@ class Repeats:
     def _loosened(self, key: Key) -> Key:
         items = list(key)
         for position in self._restless:
-            if position + 1 < len(items) and type(number := items[position + 1]) is int:
-                items[position + 1] = loosely(number)
+            if position + _FIRST < len(items) and type(number := items[position + _FIRST]) is int:
+                items[position + _FIRST] = loosely(number)
         return (*items, *self._restless)
 
 
@@ -234,8 +239,11 @@ class Repeat:
             elif param and type(call.arguments[name]) is int and not call.grid_inferred:
                 low, high = bounds[index[param.value]] or (0, 0)
                 if low < high:
-                    fits = range(max(low, param.value.type.min), min(high, param.value.type.max) + 1)
+                    fits = range(
+                        max(low, param.value.type.min), min(high, param.value.type.max) + 1
+                    )
                     self.integers.append((index[param.value], position, fits))
+        self._numbered = [(at, number) for number, at in enumerate(self._places)]
         # Otherwise the arrays of an alias group must be given as one `Memory`.
         self.allows_overlap = self._enqueue is not None or all(
             isinstance(call.arguments[name], DeviceArray) for name in call.arrays
@@ -255,13 +263,13 @@ class Repeat:
             if value not in fits:
                 return False
         with backend.lock:
+            if self._enqueue and not timeline.recorders:
+                for at, number in self._numbered:
+                    values[at] = addresses[number]
+                if self._enqueue(values, stream):
+                    return True
             if backend.has_fault():
                 devices.settle(backend)
-            if self._enqueue and not timeline.recorders:
-                for at, address in zip(self._places, addresses, strict=False):
-                    values[at] = address
-                self._enqueue(values, stream)
-                return True
             self._fill(values, args, addresses)
             launch = Launch(*self._shape, values, stream)
             outcome = start(self._name, backend, self._program, launch)

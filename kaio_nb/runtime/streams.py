@@ -24,12 +24,12 @@ def handle_of(stream: Any) -> int | None:
     )
 
 
-def torch_stream(device: int) -> int:
-    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+def torch_stream(tensor: Any) -> int:
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(tensor.get_device()))
 
 
-def cupy_stream(device: int) -> int:
-    return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+def cupy_stream(array: Any) -> int:
+    return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr)
 
 
 def current(arguments: Iterable[Any]) -> int:
@@ -37,8 +37,8 @@ def current(arguments: Iterable[Any]) -> int:
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     ndarray = getattr(sys.modules.get("cupy"), "ndarray", ())
     for argument in arguments:
-        if isinstance(argument, tensor) and argument.is_cuda:  # type: ignore[attr-defined]
-            return torch_stream(argument.get_device())  # type: ignore[attr-defined]
+        if isinstance(argument, tensor) and argument.is_cuda:
+            return torch_stream(argument)
         if isinstance(argument, ndarray):
-            return cupy_stream(argument.device.id)  # type: ignore[attr-defined]
+            return cupy_stream(argument)
     return 0

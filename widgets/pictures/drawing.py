@@ -35,6 +35,7 @@ class Canvas:
     def __init__(self) -> None:
         self._boxes: dict[str, list[str]] = defaultdict(list)
         self._lines: list[str] = []
+        self._paths: list[str] = []
         self._texts: list[str] = []
         self._width = self._height = 0.0
 
@@ -48,6 +49,13 @@ class Canvas:
 
     def line(self, x1: float, y1: float, x2: float, y2: float) -> None:
         self._lines.append(f"M{round(x1)} {round(y1)} {round(x2)} {round(y2)}")
+
+    def path(self, points: Sequence[tuple[float, float]], colour: str, width: int = 1) -> None:
+        """Its ends are round, so one with no length is a dot."""
+        steps = " ".join(f"{round(x)} {round(y)}" for x, y in points)
+        look = f"fill='none' stroke='{colour}' stroke-width='{width}' stroke-linecap='round'"
+        self._paths.append(f"<path {look} d='M{steps}'/>")
+        self._reach(*map(max, zip(*points, strict=True)))
 
     def text(self, x: float, y: float, text: str, anchor: str = "start", fill: str = INK) -> None:
         """`y` is the baseline."""
@@ -78,6 +86,7 @@ class Canvas:
                 f"<rect x='-8' y='-8' width='{width}' height='{height}' rx='5' fill='#fcfcfd'/>",
                 *(f"<path fill='{f}' stroke='#fff' d='{''.join(self._boxes[f])}'/>" for f in fills),
                 f"<path stroke='{FAINT}' d='{''.join(self._lines)}'/>" * bool(self._lines),
+                *self._paths,
                 *self._texts,
                 "</svg>",
             ]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+from contextlib import AbstractContextManager
 from importlib.resources import files
 
 from cuda.bindings import driver
 
 from kaio_nb import ir
 from kaio_nb.backends.cuda.context import Context, DriverError
-from kaio_nb.backends.cuda.memory import Allocator, download, upload
+from kaio_nb.backends.cuda.memory import Allocator, download, pinned, upload
 from kaio_nb.backends.cuda.program import CudaProgram
 from kaio_nb.backends.cuda.queue import Queue
 from kaio_nb.backends.cuda.streams import DEFAULTS, STREAM, CudaMark, Owned
@@ -93,6 +94,9 @@ class CudaBackend(Backend):
     def download(self, memory: Memory, offset: int, out: Bytes) -> None:
         if out.size:
             download(self._queue, memory.address + offset, out)
+
+    def pinned(self, data: Bytes) -> AbstractContextManager[None]:
+        return pinned(self.context, data)
 
     def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
         if nbytes:

@@ -25,6 +25,8 @@ _PIN_BYTES = 12 << 20  # from here on, pinning the user's pages beats the driver
 _TOUCH_BYTES = 32 << 20  # arrays this large come straight from the system, with no pages yet
 _TOUCH_THREADS = 8
 
+_now_pinned: set[int] = set()
+
 
 class Allocator:
     def __init__(self, context: Context, queue: Queue) -> None:
@@ -104,17 +106,17 @@ class _Allocation:
 def upload(queue: Queue, address: int, data: Bytes) -> None:
     with queue.context:
         queue.drain()  # the copy would wait too, but could not be interrupted
-        with _pinned(data) as host:
-            queue.context.call(driver.cuMemcpyHtoD, address, host, data.size)
+        with pinned(queue.context, data):
+            queue.context.call(driver.cuMemcpyHtoD, address, data.ctypes.data, data.size)
 
 
 def download(queue: Queue, address: int, out: Bytes) -> None:
     with queue.context:
-        if out.size >= _TOUCH_BYTES:
+        if out.size >= _TOUCH_BYTES and out.ctypes.data not in _now_pinned:
             _touch(out)
         queue.drain()
-        with _pinned(out) as host:
-            queue.context.call(driver.cuMemcpyDtoH, host, address, out.size)
+        with pinned(queue.context, out):
+            queue.context.call(driver.cuMemcpyDtoH, out.ctypes.data, address, out.size)
 
 
 def _touch(out: Bytes) -> None:
@@ -129,12 +131,18 @@ def _helpers() -> ThreadPoolExecutor:
 
 
 @contextlib.contextmanager
-def _pinned(data: Bytes) -> Iterator[int]:
+def pinned(context: Context, data: Bytes) -> Iterator[None]:
     """The driver refuses some pages, such as read-only or pinned ones. They are copied as is."""
     address = data.ctypes.data
-    pinned = data.size >= _PIN_BYTES and not driver.cuMemHostRegister(address, data.size, 0)[0]
-    try:
-        yield address
-    finally:
-        if pinned:
-            driver.cuMemHostUnregister(address)
+    if data.size < _PIN_BYTES or address in _now_pinned:
+        yield
+        return
+    with context:
+        try:
+            if not driver.cuMemHostRegister(address, data.size, 0)[0]:
+                _now_pinned.add(address)
+            yield
+        finally:
+            if address in _now_pinned:
+                _now_pinned.discard(address)
+                driver.cuMemHostUnregister(address)

@@ -112,10 +112,10 @@ class CudaProgram(Program):
 
     def shortcut(
         self, grid: Dim3, block: Dim3, shared_bytes: int
-    ) -> Callable[[list[Any], int], None] | None:
+    ) -> Callable[[list[Any], int], bool] | None:
         if self._prints or self._bf16s:
             return None
-        return functools.partial(self._send, (*grid, *block, shared_bytes))
+        return functools.partial(self._send, False, (*grid, *block, shared_bytes))
 
     def _enqueue(self, launch: Launch) -> None:
         values: list[Any] = list(launch.values)
@@ -124,15 +124,18 @@ class CudaProgram(Program):
             values[at] = pointer.memory.address + pointer.offset
         for at in self._bf16s:
             values[at] = ir.const(ir.BF16, values[at]).bits
-        self._send((*launch.grid, *launch.block, launch.shared_bytes), values, launch.stream)
+        self._send(True, (*launch.grid, *launch.block, launch.shared_bytes), values, launch.stream)
 
-    def _send(self, shape: Shape, values: list[Any], stream: int) -> None:
+    def _send(self, past_faults: bool, shape: Shape, values: list[Any], stream: int) -> bool:
         queue = self._queue
+        is_unusual = queue.context.lost or queue.stopping or queue.notice.value
+        if is_unusual and not past_faults:
+            return False
         if self._tile_bytes:
             shape = (*shape[:6], self._tile_bytes)
         for each in self._maps:
             each.update(values)
-        if queue.context.lost or queue.stopping or shape[6] > self._shared_limit:
+        if is_unusual or shape[6] > self._shared_limit:
             self._prepare(shape[6])
         ticket = queue.ticket = queue.ticket + 1
         self._pack(self._packed, 0, *shape, stream, *values, ticket, queue.status)
@@ -146,6 +149,7 @@ class CudaProgram(Program):
         if not ticket % BATCH:
             with queue.context:
                 queue.end_batch()
+        return True
 
     def _start_in_order(self, entry: Queued, stream: int) -> None:
         queue = self._queue

@@ -59,7 +59,7 @@ class Queue:
         self.status = int(call(driver.cuMemAlloc, 8 * status.WORDS))
         # Two words of host memory that the device can reach: the notice of a fault, and a 1.
         self._host = int(call(driver.cuMemHostAlloc, 16, driver.CU_MEMHOSTALLOC_DEVICEMAP))
-        self._notice = ctypes.c_uint64.from_address(self._host)
+        self.notice = ctypes.c_uint64.from_address(self._host)
         ctypes.c_uint64.from_address(self._host + 8).value = 1
         self._empty = np.zeros(status.FIRST_PRINT, np.uint64)
         self._empty[reports.NOTICE] = int(call(driver.cuMemHostGetDevicePointer, self._host, 0))
@@ -72,7 +72,7 @@ class Queue:
 
     def has_fault(self) -> bool:
         """A forked child must not touch the notice: pinned pages are not inherited."""
-        return not self.context.lost and (self._notice.value != 0 or self.stopping)
+        return not self.context.lost and (self.notice.value != 0 or self.stopping)
 
     def when_idle(self, function: Callable[[Any], object], handle: object) -> None:
         """Put off a driver call that would wait for running kernels."""
@@ -83,7 +83,7 @@ class Queue:
         self._await(driver.cuEventQuery, self._batch)
         self.streams.join()
         self.context.call(driver.cuEventRecord, self._batch, STREAM)
-        if not self._notice.value:
+        if not self.notice.value:
             while len(self.queued) > BATCH:
                 self.queued.popleft()
         if self.ticket >= _LAST_TICKET:
@@ -95,7 +95,7 @@ class Queue:
         self._await(driver.cuStreamQuery, STREAM)
         if self.stopping:
             self._reset()
-        elif not self._notice.value:
+        elif not self.notice.value:
             self.queued.clear()
 
     def tidy(self) -> None:
@@ -110,7 +110,7 @@ class Queue:
     def wait(self) -> Outcome | None:
         self.drain()
         self.tidy()
-        return self._collect(None) if self._notice.value else None
+        return self._collect(None) if self.notice.value else None
 
     def wait_for_prints(self) -> Outcome:
         """The outcome of the only queued launch."""
@@ -156,7 +156,7 @@ class Queue:
         empty = self._empty
         self.context.call(driver.cuMemcpyHtoD, self.status, empty.ctypes.data, empty.nbytes)
         self.context.call(driver.cuStreamSynchronize, STREAM)
-        self._notice.value = 0
+        self.notice.value = 0
         self.queued.clear()
         self.stopping = False
 

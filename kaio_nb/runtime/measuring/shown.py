@@ -16,7 +16,7 @@ class Shown:
 
 def progress(title: str, steps: int) -> AbstractContextManager[Callable[[str], object]]:
     """Gives a function to call with each step's name, at its start."""
-    return settings.progress(title, steps) if settings.progress else nullcontext(len)
+    return (settings.progress(title, steps) if settings.progress else None) or nullcontext(len)
 
 
 def time_text(seconds: float) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -15,7 +17,7 @@ from kaio_nb.runtime.device_array import DeviceArray
 from kaio_nb.runtime.kernels import Kernel
 from kaio_nb.runtime.measuring.space import SHAPES, Candidate, Names, Rule, label, size_class
 from kaio_nb.runtime.measuring.space import candidates as list_candidates
-from kaio_nb.runtime.measuring.tuning import Tuning, search
+from kaio_nb.runtime.measuring.tuning import Trial, Tuning, search
 
 _MAX_CHOICES = 1024
 
@@ -55,7 +57,7 @@ class TunedKernel:
     """Call it with the kernel's arguments, less those that are tuned.
 
     The first call with each class of shapes on each device tunes, unless the disk has its winner.
-    `last` is the latest `Tuning`, if there has been one.
+    `last` is the `Tuning` behind the latest choice, if any.
     """
 
     def __init__(
@@ -69,7 +71,7 @@ class TunedKernel:
         self.last: Tuning | None = None
         self._constants = [name for name in candidates[0] if name not in SHAPES]
         self._variants: dict[int, Kernel] = {}
-        self._winners: dict[str, Candidate] = {}
+        self._tunings: dict[str, Tuning] = {}
         self._choices: dict[Hashable, tuple[Candidate, str, Callable[[], bool]]] = {}
         default = self._variant(candidates[0])
         for parameter in default.parameters:
@@ -139,21 +141,28 @@ class TunedKernel:
         has_choice = len(self._candidates) > 1 and call.backend.optimises and 0 not in call.grid
         if not (wanted and has_choice) or os.environ.get("KAIO_TUNE") == "0":
             return first, backend, is_current
-        winner = self._winner(self._class(call)) or self._search(call, names).best
-        return winner, backend, is_current
+        return self._known(call, names).best, backend, is_current
 
-    def _winner(self, key: str) -> Candidate | None:
-        if key not in self._winners and (data := cache.Entry("winner", key).read()):
-            self._winners[key] = self._candidates[int(data)]
-        return self._winners.get(key)
+    def _tuning(self, names: Names, backend: str | None, checked: bool) -> Tuning:
+        return self._known(self._first_call(names, backend, checked)[1], names)
+
+    def _known(self, call: Call, names: Names) -> Tuning:
+        """From memory, else from the disk, else by trying."""
+        key = self._class(call)
+        if key not in self._tunings and (data := cache.Entry("tuning", key).read()):
+            pairs = zip(self._candidates, json.loads(data), strict=True)
+            trials = tuple(Trial(candidate, *outcome) for candidate, outcome in pairs)
+            where = call.backend.name, call.backend.device
+            self._tunings[key] = Tuning(self.kernel.name, *where, trials, remembered=True)
+        self.last = self._tunings.get(key) or self._search(call, names)
+        return self.last
 
     def _search(self, call: Call, names: Names) -> Tuning:
         planner = partial(self._plan, names=names, backend=call.backend.name, checked=call.checked)
-        tuning = self.last = search(self.kernel.name, self._candidates, planner, self._tolerance)
-        key = self._class(call)
-        best = self._winners[key] = tuning.best
-        at = next(at for at, candidate in enumerate(self._candidates) if candidate is best)
-        cache.Entry("winner", key).write(b"%d" % at)
+        tuning = search(self.kernel.name, self._candidates, planner, self._tolerance)
+        key, outcomes = self._class(call), [(t.seconds, t.rejected) for t in tuning.trials]
+        self.last = self._tunings[key] = tuning
+        cache.Entry("tuning", key).write(json.dumps(outcomes).encode())
         return tuning
 
     def _first_call(
@@ -216,7 +225,8 @@ class TunedKernel:
         rules = [_rule_key(rule.value) for rule in self._rules.values()]
         backend = call.backend.name.partition(":")[0], call.backend.device
         kinds = call.binding.types, sizes, call.checked
-        return ascii((texts, space, rules, self._tolerance, backend, kinds))
+        key = ascii((texts, space, rules, self._tolerance, backend, kinds))
+        return hashlib.sha256(key.encode()).hexdigest()
 
 
 def _same(own: Candidate, constants: Mapping[str, object]) -> bool:

@@ -15,8 +15,8 @@ from kaio_nb.runtime.measuring.shown import Shown, columns, progress, time_text
 from kaio_nb.runtime.measuring.space import Candidate, label
 
 _RUNS, _SECONDS = 9, 0.05
-# Those within this factor of the best are timed again, in turns, so that noise picks no winner.
-_CLOSE, _FINALISTS, _ROUNDS = 1.2, 4, 3
+# Those within each factor of the best are timed again, in turns, so that noise picks no winner.
+_HEATS = (3.0, 1.5, 1.1)
 _KEPT_RESULTS = 8
 
 
@@ -31,12 +31,16 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Tuning(Shown):
-    """`best` is the fastest candidate. `trials` has them all, in the order given."""
+    """`best` is the fastest candidate. `trials` has them all, in the order given.
+
+    It is `remembered` if it was read from the disk cache.
+    """
 
     kernel: str
     backend: str
     device: str
     trials: tuple[Trial, ...]
+    remembered: bool = False
 
     @property
     def best(self) -> Candidate:
@@ -80,11 +84,12 @@ def search(
             raise _all_failed(errors)
         reasons = votes.dissent() | {at: _reason(error) for at, error in errors.items()}
         medians = {at: statistics.median(s) for at, s in samples.items() if at not in reasons}
-        ranked = sorted(medians, key=medians.__getitem__)[:_FINALISTS]
-        close = [at for at in ranked if medians[at] <= _CLOSE * medians[ranked[0]]]
-        for at in close * _ROUNDS if len(close) > 1 and medians[close[0]] < _SECONDS else ():
-            samples[at] += rehearsal.time(calls[at], _RUNS, _SECONDS)
-            medians[at] = statistics.median(samples[at])
+        for factor in _HEATS:
+            least = min(medians.values())
+            close = [at for at in medians if medians[at] <= min(factor * least, _SECONDS)]
+            for at in close if len(close) > 1 else ():
+                samples[at] += rehearsal.time(calls[at], _RUNS, _SECONDS)
+                medians[at] = statistics.median(samples[at])
     trials = (Trial(c, medians.get(at), reasons.get(at, "")) for at, c in enumerate(candidates))
     backend = rehearsal.calls[0].backend
     return Tuning(name, backend.name, backend.device, tuple(trials))

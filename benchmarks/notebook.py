@@ -1,0 +1,123 @@
+"""What a notebook pays: the time to load the extension, and memory."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import statistics
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import kaio_nb
+from benchmarks import kernels
+from kaio_nb import backends
+
+_LOADING = """
+import time
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+start = time.perf_counter()
+shell.run_cell({!r}).raise_error()
+print(time.perf_counter() - start)
+"""
+_CELL = """%%kernel --backend {}
+def saxpy(x: f32[:], y: f32[:]):
+    i = global_idx.x
+    if i < len(x):
+        y[i] = {} * x[i]
+"""
+_LOADS, _WARMING = 5, 100
+
+
+@functools.cache
+def shell() -> Any:
+    """IPython with the extension loaded. Outputs are made as for a browser, and then dropped."""
+    from IPython.core.displaypub import DisplayPublisher
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    class Nowhere(DisplayPublisher):
+        def publish(self, *args: Any, **kwargs: Any) -> None:
+            pass
+
+    config = Config({"HistoryManager": {"enabled": False}})
+    made = InteractiveShell.instance(config=config, display_pub_class=Nowhere)
+    made.run_line_magic("load_ext", "kaio_nb")
+    return made
+
+
+def loading() -> None:
+    print("\nloading, in a new process")
+    for cell in ("%load_ext kaio_nb", "import numba.cuda"):
+        command = [sys.executable, "-c", _LOADING.format(cell)]
+        runs = [subprocess.run(command, capture_output=True, text=True) for _ in range(_LOADS)]
+        if any(run.returncode for run in runs):
+            print(f"{cell:<34}does not work here")
+            continue
+        seconds = statistics.median(float(run.stdout.split()[-1]) for run in runs)
+        print(f"{cell:<34}{1e3 * seconds:>10.1f} ms")
+
+
+def memory(backend: str, reruns: int) -> None:
+    print(f"\nmemory, on {backend}")
+    x, y = np.ones((2, 16 << 20), np.float32)
+    size = x.nbytes + y.nbytes
+    shell().push({"x": x, "y": y})
+    for title, action in {
+        "a direct launch": lambda: kernels.saxpy.launch(x, y, 2.0, backend=backend),
+        "a cell": lambda: _run_cell(backend, 2),
+    }.items():
+        action()
+        kept, peak = _traced(action)
+        print(f"{title:<20}keeps {kept / size:.2%} of its arrays' size; peak {peak / size:.2%}")
+
+    shell().push({"x": x[:1000].copy(), "y": y[:1000].copy()})
+    for edit in range(_WARMING):
+        _run_cell(backend, edit)
+    before = _in_use(backend)
+    for edit in range(_WARMING, _WARMING + reruns):
+        _run_cell(backend, edit)
+    growth = (f"{name} {n - before[name]:+,}" for name, n in _in_use(backend).items())
+    print(f"{reruns:,} re-runs of an edited cell, after {_WARMING}: {', '.join(growth)}")
+
+
+def _run_cell(backend: str, edit: int) -> None:
+    shell().run_cell(_CELL.format(backend, edit + 0.5), cell_id="edited").raise_error()
+
+
+def _traced(action: Callable[[], object]) -> tuple[int, int]:
+    """The bytes that Python and numpy still hold after it, and the most that they held."""
+    tracemalloc.start()
+    try:
+        action()
+        gc.collect()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def _in_use(backend: str) -> dict[str, int]:
+    import psutil
+
+    gc.collect()
+    kaio_nb.synchronize()
+    used = {"objects": len(gc.get_objects()), "host kB": psutil.Process().memory_info().rss >> 10}
+    if backend == "cuda":
+        from cuda.bindings import driver
+
+        with backends.get("cuda").context:  # type: ignore[attr-defined]
+            _, free, total = driver.cuMemGetInfo()
+        used["device kB"] = (total - free) >> 10
+    return used
+
+
+def main(reruns: int = 1000) -> None:
+    loading()
+    for backend in ("cpu", "cuda"):
+        if backends.describe(backend).available:
+            memory(backend, reruns)

@@ -1,0 +1,97 @@
+"""`--time` and `--tune`, and what of a measurement nbval gets to compare."""
+
+import pytest
+from kaio_nb.magics import measuring
+from kaio_nb.magics.nbval_plugin import _separate
+from kaio_nb.magics.record import MIME, differences
+
+from kaio_nb import LaunchError
+from kaio_nb.runtime.measuring import benchmark, peaks
+
+STRIDED = """
+def scale(x: f32[:], y: f32[:]):
+    for k in range(EACH):
+        y[global_idx.x * EACH + k] += 2 * x[global_idx.x * EACH + k]
+"""
+IN_C = """
+__global__ void scale(const float* x, float* y) {
+    int i = (blockIdx.x * blockDim.x + threadIdx.x) * EACH;
+    for (int k = 0; k < EACH; k++) y[i + k] += 2 * x[i + k];
+}
+"""
+
+
+@pytest.fixture
+def sent(nb, monkeypatch):
+    """Every output with its metadata, as nbval sees them."""
+    outputs = []
+
+    def publish(data, metadata=None, **options):
+        outputs.append({"data": data, "metadata": metadata or {}})
+
+    monkeypatch.setattr(nb.shell.display_pub, "publish", publish)
+    monkeypatch.setattr(measuring, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(benchmark, "RUNS", 3)
+    monkeypatch.setattr(peaks, "bytes_per_second", lambda backend: 1e9)
+    monkeypatch.setattr(peaks, "flops_per_second", lambda backend, kind: 1e10)
+    nb.run("%config KernelMagics.backend = 'cpu'")
+    return outputs
+
+
+def html_of(outputs):
+    return "".join(output["data"].get("text/html", "") for output in outputs)
+
+
+def test_time_launches_once_and_adds_nothing_for_nbval(nb, sent):
+    nb.saxpy("--time")
+    assert (nb.names["y"] == 2 * nb.names["x"] + 1).all()
+    assert "Roofline: 0.167 FLOP per byte" in html_of(sent)
+    records, others = _separate(sent)
+    assert ([record["kernel"] for record in records], others) == (["saxpy"], [])
+
+
+@pytest.mark.parametrize("source", [STRIDED, IN_C], ids=["python", "cuda"])
+def test_tune_tries_each_list_and_launches_the_winner(nb, sent, source):
+    if source is IN_C:
+        pytest.importorskip("cuda.pathfinder")
+    nb.run(f"%%kernel EACH=[1, 2, 3] --block [10] --grid 1000 // (EACH * block) --tune\n{source}")
+    x, y = nb.names["x"], nb.names["y"]
+    assert (y == 2 * x + 1).all()
+    html = html_of(sent)
+    assert "<progress" in html
+    assert "Rejected <code>EACH=3 block=10 grid=33</code>: 10 of 1,000 elements differ" in html
+    (record,), others = _separate(sent)
+    assert (sorted(record), others) == (["arrays", "kernel", "parameters", "version"], [])
+    each = nb.names["scale"].constants["EACH"]
+    assert f"%%kernel EACH={each} --grid {100 // each} --block 10<" in html
+    nb.run(f"scale[{100 // each}, 10](x, y)")
+    assert (y == 4 * x + 1).all()
+
+
+def test_tune_alone_tries_blocks_and_remembers(nb, sent):
+    for _ in range(2):
+        nb.saxpy("--tune --no-check --show none")
+    assert html_of(sent).count("is the fastest of 6 candidates<") == 2
+    assert html_of(sent).count("kept from an earlier run") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("--tune --grid 4", "nothing to tune"), ("--tune N=[]", "no value of N to try")],
+)
+def test_a_line_with_nothing_to_tune_says_how(nb, line, message):
+    with pytest.raises(LaunchError, match=message):
+        nb.saxpy(line)
+
+
+def test_only_a_comparisons_counts_are_compared(nb, sent):
+    nb.saxpy("--no-launch --quiet")
+    nb.run("import kaio_nb\nwith kaio_nb.trace(ir=True) as t:\n    saxpy.emit()\ndisplay(t)")
+    assert _separate(sent) == ([], [])
+    for block in (256, 256, 20):
+        launches = f"{{'<i>': saxpy[4, 256], 'b': saxpy[50, {block}]}}"
+        nb.run(f"display(kaio_nb.compare({launches}, x, y, a))")
+    first, same, other = (output["data"][MIME] for output in sent if MIME in output["data"])
+    assert not list(differences(first, same))
+    assert list(differences(first, other))
+    assert "<i>" not in html_of(sent)

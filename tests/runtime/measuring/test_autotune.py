@@ -1,0 +1,132 @@
+"""Tuning picks among right answers only, on copies, and remembers what it picked."""
+
+import numpy as np
+import pytest
+
+import kaio_nb
+from kaio_nb import KernelFault, LaunchError
+from kaio_nb.runtime.measuring import tuned as tuned_module
+from kaio_nb.runtime.measuring.rehearsal import Rehearsal
+
+# EACH = 3 reads out of bounds, and EACH = 8 leaves elements out.
+DOUBLE = """
+def double(x: f32[:], EACH: const, y: f32[:]):
+    for k in range(min(EACH, 4)):
+        i = global_idx.x * EACH + k
+        y[i] = 2 * x[i]
+"""
+ADD = "def add(x, y):\n    if global_idx.x < len(x):\n        y[global_idx.x] += SCALE * x[global_idx.x]"
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KAIO_CACHE_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Counts searches, in which a launch takes longer the further its block is from 64."""
+    made, search = [], tuned_module.search
+    monkeypatch.setattr(tuned_module, "search", lambda *args: made.append(1) or search(*args))
+    monkeypatch.setattr(Rehearsal, "time", lambda _, call, *limits: [1 + abs(call.block[0] - 64)])
+    return made
+
+
+def tuned_double(each, **options):
+    def grid(x, EACH, block):
+        return -(-len(x) // (EACH * block))
+
+    return kaio_nb.autotune(kaio_nb.compile(DOUBLE), {"EACH": each}, grid=grid, block=8, **options)
+
+
+def tuned_add(source=ADD, **options):
+    add = kaio_nb.compile(source, constants={"SCALE": 1})
+    return kaio_nb.autotune(add, {"block": [32, 64, 128]}, **options)
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_wrong_and_faulting_candidates_are_rejected_and_named(backend, checked):
+    x = np.arange(64, dtype="f4")
+    y = 2 * x  # the right answer is already there, which must not hide a lazy candidate
+    tuning = tuned_double([8, 1, 3, 2]).tune(x, y, backend=backend, checked=checked)
+    lazy, one, stray, two = tuning.trials
+    assert "32 of 64 elements differ: y[4] is NaN or unwritten, not 8.0" in lazy.rejected
+    assert "x[64] is out of bounds" in stray.rejected
+    assert (lazy.seconds, stray.seconds, one.rejected, two.rejected) == (None, None, "", "")
+    assert tuning.best in ({"EACH": 1}, {"EACH": 2})
+    assert "EACH=8" in repr(tuning)
+    assert (y == 2 * x).all()
+
+
+def test_a_call_that_tunes_changes_its_arrays_once(backend):
+    x, y = (kaio_nb.to_device(np.ones(100, "f4"), backend) for _ in "xy")
+    add = tuned_add()
+    add(x, y, backend=backend)
+    add(x, y=y, backend=backend)
+    assert (y.numpy() == 3).all()
+
+
+def test_the_fastest_is_launched_and_kept_by_kernel_and_class_of_shape(searches):
+    source = "def k(out):\n    if global_idx.x < len(out):\n        out[global_idx.x] = block_dim.x"
+
+    def run(tuned, size, dtype="i4"):
+        out = np.zeros(size, dtype)
+        tuned(out, backend="cpu")
+        return out[0], len(searches)
+
+    # Its results differ, so on a tie the first candidate's stand.
+    assert run(tuned_add(source), 101) == (32, 1)
+    source = source.replace("= block_dim.x", "= block_dim.x / 1000 + 1000")
+    tuned = tuned_add(source)
+    assert run(tuned, 101, "f4") == (np.float32(1000.064), 2)
+    assert run(tuned, 127, "f4")[1] == 2
+    assert run(tuned, 128, "f4")[1] == 3
+    later = tuned_add(source)
+    assert run(later, 99, "f4") == (np.float32(1000.064), 3)
+    assert later.last.remembered
+    assert run(tuned_add(source, tolerance=0), 99, "f4") == (np.float32(1000.032), 4)
+
+
+def test_the_first_candidate_is_the_default(searches, monkeypatch):
+    x = np.ones(100, "f4")
+    add = tuned_add(when=lambda x, backend: backend == "cpu" and x.size > 100)
+    add(x, x, backend="cpu")
+    monkeypatch.setenv("KAIO_TUNE", "0")
+    tuned_add()(x, x, backend="cpu")
+    assert (x[0], searches) == (4, [])
+    monkeypatch.delenv("KAIO_TUNE")
+    add(*np.ones((2, 101), "f4"), backend="cpu")
+    assert add.last.best == {"block": 64}
+
+
+def test_a_changed_constant_is_tuned_again(searches):
+    scope = {"SCALE": 1}
+    _, kernels = kaio_nb.runtime.load(ADD, scope)
+    add, (x, y) = kaio_nb.autotune(kernels["add"], [{"block": 32}, {"block": 64}]), np.ones((2, 9))
+    add(x, y, backend="cpu")
+    scope["SCALE"] = 10
+    add(x, y, backend="cpu")
+    assert (y[0], len(searches)) == (12, 2)
+
+
+def test_when_no_candidate_works_the_first_error_is_raised():
+    x = np.zeros(5, "f4")
+    with pytest.raises(KernelFault, match=r"(?s)x\[5\] is out of bounds.*no candidate works"):
+        tuned_double([1, 2])(x, x.copy(), backend="cpu")
+
+
+@pytest.mark.parametrize(
+    ("space", "options", "message"),
+    [
+        ({"EACH": []}, {}, "no candidate"),
+        ({"EACH": 4}, {}, "values to try for EACH are not a list"),
+        ({"EACH": range(10**12)}, {}, "over 1024 candidates"),
+        ([{"EACH": 1}, {"block": 2}], {}, "same names"),
+        ({"x": [1, 2]}, {}, "x cannot be tuned"),
+        ({"block": [1, 2]}, {"block": 4}, "both tuned and given"),
+        ({"EACH": [1, 2]}, {"grid": lambda n: n}, "asks for n"),
+    ],
+)
+def test_a_bad_space_is_named(space, options, message):
+    with pytest.raises(LaunchError, match=message):
+        kaio_nb.autotune(kaio_nb.compile(DOUBLE), space, **options)
