@@ -31,7 +31,7 @@ def saxpy(x: f32[:], y: f32[:]):
     if i < len(x):
         y[i] = {} * x[i]
 """
-_LOADS, _WARMING = 5, 100
+_LOADS, _WARMING = 5, 50
 
 
 @functools.cache
@@ -77,13 +77,18 @@ def memory(backend: str, reruns: int) -> None:
         print(f"{title:<20}keeps {kept / size:.2%} of its arrays' size; peak {peak / size:.2%}")
 
     shell().push({"x": x[:1000].copy(), "y": y[:1000].copy()})
-    for edit in range(_WARMING):
-        _run_cell(backend, edit)
-    before = _in_use(backend)
-    for edit in range(_WARMING, _WARMING + reruns):
-        _run_cell(backend, edit)
-    growth = (f"{name} {n - before[name]:+,}" for name, n in _in_use(backend).items())
-    print(f"{reruns:,} re-runs of an edited cell, after {_WARMING}: {', '.join(growth)}")
+    plain = _CELL.partition("\n")[2].replace(": f32[:]", "")
+    for title, run in {
+        "an edited cell": lambda edit: _run_cell(backend, edit),
+        "a plain Python cell": lambda edit: shell().run_cell(plain.format(edit)),
+    }.items():
+        for edit in range(_WARMING):
+            run(edit)
+        before = _in_use(backend)
+        for edit in range(_WARMING, _WARMING + reruns):
+            run(edit)
+        growth = (f"{name} {n - before[name]:+,}" for name, n in _in_use(backend).items())
+        print(f"{reruns:,} more runs of {title}, after {_WARMING}: {', '.join(growth)}")
 
 
 def _run_cell(backend: str, edit: int) -> None:

@@ -107,7 +107,7 @@ class Repeats:
     def launch(
         self, options: Hashable, args: Sequence[Any], stream: int | None
     ) -> Literal[True] | tuple[Key, list[int]] | None:
-        """True if it is done. Otherwise the key and addresses to `add`, if these arguments have any.
+        """True if it is done. Otherwise the key and addresses to `add`, if there are any.
 
         Every call on this path shows in the time of a launch, so it makes few.
         """

@@ -15,7 +15,11 @@ def double(x: f32[:], EACH: const, y: f32[:]):
         i = global_idx.x * EACH + k
         y[i] = 2 * x[i]
 """
-ADD = "def add(x, y):\n    if global_idx.x < len(x):\n        y[global_idx.x] += SCALE * x[global_idx.x]"
+ADD = """
+def add(x, y):
+    if global_idx.x < len(x):
+        y[global_idx.x] += SCALE * x[global_idx.x]
+"""
 
 
 @pytest.fixture(autouse=True)

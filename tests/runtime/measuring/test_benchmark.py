@@ -8,7 +8,13 @@ from kaio_nb.runtime import plan
 from kaio_nb.runtime.measuring import benchmark, peaks
 from kaio_nb.runtime.measuring.work import count_work
 
-SAXPY = "def saxpy(x, y, a):\n    i = global_idx.x\n    if i >= len(x):\n        return\n    y[i] += a * x[i]"
+SAXPY = """
+def saxpy(x, y, a):
+    i = global_idx.x
+    if i >= len(x):
+        return
+    y[i] += a * x[i]
+"""
 TRIANGLE = """
 def triangle(x: f64[:], out: f64[:]):
     total = 0.0
