@@ -29,8 +29,9 @@ INTRINSICS = {
     "inline_ptx": "options (text,): the user's PTX, in which $0, $1... are the dests and the args",
     "instruction": (
         "options (text, sm, tensor map): PTX for that architecture, as in `inline_ptx`. $b0 is the "
-        "first buffer's address and $m the map. It is the only one that a code generator sees"
+        "first buffer's address and $m the map. Only the PTX writer sees it"
     ),
+    "call": "options (name,): a helper of a C++ dialect, given the buffers and then the args",
 }
 
 

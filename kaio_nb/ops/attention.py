@@ -21,8 +21,8 @@ _WARP = 32
 _WORTH_TUNING = 1 << 26  # scores
 # The tiles to tune over, by their head size. Other GPUs have less shared memory than Hopper.
 _HOPPER_TILES = {
-    64: ((128, 128), (128, 64), (64, 128)),
-    128: ((128, 64), (128, 128), (64, 64)),
+    64: ((128, 128), (64, 128)),
+    128: ((128, 64), (128, 128)),
     256: ((128, 64),),
 }
 _AMPERE_TILES = {64: ((128, 64), (64, 64)), 128: ((128, 32), (64, 64))}

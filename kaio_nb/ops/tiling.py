@@ -16,7 +16,7 @@ Tile = tuple[int, int, int, int]  # rows, columns, depth and stages
 Plan = tuple[str, Tile]  # a way from `kernels.matrices`, and its tile
 
 HALVES = ("float16", "bfloat16")
-_FILLS_A_GPU = 1 << 21  # elements of the result, below which smaller tiles keep more of it busy
+_SMALL, _LARGE = 1 << 20, 1 << 23  # elements of the result
 _TUNING_TOLERANCE = 0.02  # candidates add in different orders, and then round to as few as 8 bits
 
 
@@ -26,18 +26,18 @@ def generation(backend: Backend) -> int:
 
 
 def plans(backend: Backend, dtype: str, item_size: int, result_size: int) -> tuple[Plan, ...]:
-    """The candidates to tune over. A small product has only one."""
-    sm, large = generation(backend), result_size >= _FILLS_A_GPU
+    """The candidates to tune over. Only between small and large is it unclear which is best."""
+    sm = generation(backend)
+    small: Plan = "threads", (64, 64, 16 if item_size < 8 else 8, 2)
     if sm == 90 and dtype in HALVES:
-        tiles = ((128, 256, 64, 4), (128, 128, 64, 4)) if large else ((64, 128, 64, 4),)
-        return tuple(("block", tile) for tile in tiles)
-    if sm >= 80 and dtype in (*HALVES, "int8"):
-        side, depth = 128 if large else 64, 64 // item_size
-        return (("warps", (side, side, depth, 3)),)
-    if sm and large and item_size <= 4:
-        depths = (32, 16) if sm >= 80 else (16,)
-        return tuple(("threads", (64, 256, depth, 2)) for depth in depths)
-    return (("threads", (64, 64, 16 if item_size < 8 else 8, 2)),)
+        small, large = ("block", (64, 128, 64, 4)), ("block", (128, 256, 64, 4))
+    elif sm >= 80 and dtype in (*HALVES, "int8"):
+        small, large = (("warps", (side, side, 64 // item_size, 3)) for side in (64, 128))
+    elif sm and item_size <= 4:
+        large = "threads", (64, 256, 32 if sm >= 80 else 16, 2)
+    else:
+        return (small,)
+    return (small,) if result_size < _SMALL else (large, small)[: 1 + (result_size < _LARGE)]
 
 
 def threads_of(way: str, tile: Tile) -> int:

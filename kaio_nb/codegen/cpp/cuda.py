@@ -9,6 +9,7 @@ from kaio_nb import ir
 from kaio_nb.codegen.cpp import writer
 from kaio_nb.codegen.cpp.dialect import Dialect
 from kaio_nb.codegen.cpp.expressions import Expression, call
+from kaio_nb.codegen.cpp.matrices import Staging
 from kaio_nb.codegen.listing import Listing
 
 _HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
@@ -17,11 +18,14 @@ _STANDARD_HEADERS = {"assert(": "cassert", "printf(": "cstdio"}
 
 class Cuda(Dialect):
     name = "cuda"
-    helper_files = ("numbers.h", "threads.h")
+    helper_files = ("numbers.h", "threads.h", "cuda.h")
+    staging = Staging(48 * 1024)
     unfused: ClassVar[Mapping[ir.Scalar, str]] = {ir.F32: "__fmul_rn", ir.F64: "__dmul_rn"}
 
     def preamble(self, function: ir.Function, code: str) -> Iterator[str]:
         yield from (f"#include <{header}>" for word, header in _HEADERS.items() if word in code)
+        if "wmma" in code:
+            yield from ("#if __CUDA_ARCH__ >= 800", "#include <mma.h>", "#endif")
         if standard := [header for word, header in _STANDARD_HEADERS.items() if word in code]:
             yield "#ifndef __CUDACC_RTC__"
             yield from (f"#include <{header}>" for header in standard)

@@ -20,6 +20,7 @@ COMMON_MATHS = (
 COMMON_FUNCTIONS: Functions = {
     **{(name, type): name for name in ("min", "max") for type in WHOLE_NUMBERS},
     **{(name, type): f"kaio_{name}" for name in ("floordiv", "mod") for type in WHOLE_NUMBERS},
+    **{(name, t): f"kaio_float_{name}" for name in ("floordiv", "mod") for t in (ir.F32, ir.F64)},
 }
 _MATHS = {
     **{name: name for name in f"{COMMON_MATHS} expm1 log1p erf erfc cbrt hypot remainder".split()},
@@ -28,7 +29,8 @@ _MATHS = {
 _FUNCTIONS: Functions = {
     **COMMON_FUNCTIONS,
     **{(name, ir.F32): f"{spelling}f" for name, spelling in _MATHS.items()},
-    **{(name, ir.F64): spelling for name, spelling in _MATHS.items()},
+    # Ours stays finite up to the largest double, and NVRTC's was seen not to.
+    **{(name, ir.F64): spelling for name, spelling in _MATHS.items() if name != "hypot"},
     **{(f"fast_{name}", ir.F32): f"__{name}f" for name in ("exp", "log", "log2", "sin", "cos")},
     ("fast_exp2", ir.F32): "exp2f",
     ("fast_pow", ir.F32): "__powf",
@@ -73,6 +75,7 @@ class Dialect:
     name: ClassVar[str]
     lexer: ClassVar[str] = "cuda"
     helper_files: ClassVar[tuple[str, ...]]
+    staging: ClassVar[Callable[[ir.Function], ir.Function] | None] = None  # see `matrices`
     inline: ClassVar[str] = "__device__ inline"
     restrict: ClassVar[str] = " __restrict__"
     long_suffix: ClassVar[str] = "ll"
@@ -110,7 +113,7 @@ class Dialect:
     def target(self, warp_size: int = 32) -> Target:
         """The C++ compiler unrolls loops itself, so they stay as the user wrote them."""
         native = frozenset(key for key in self.functions if not ir.OPERATIONS[key[0]].core)
-        return Target(self.name, native, unroll_budget=0, warp_size=warp_size)
+        return Target(self.name, native, unroll_budget=0, warp_size=warp_size, lower=self.staging)
 
     def admit(self, function: ir.Function) -> None:
         """Raise a CompileError if the dialect lacks something that the kernel needs."""
@@ -160,7 +163,7 @@ class Dialect:
         address: Expression,
         args: Sequence[Expression],
         bitcast: Callable[[Expression, ir.Scalar, ir.Scalar], Expression],
-    ) -> Expression:
+    ) -> tuple[Expression, ir.Scalar]:
         """What has no overload for the element's type is done on its bits."""
         type, action = s.access.type, s.name.removeprefix("atomic_")
         if type.is_float and action in ("min", "max"):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
 from kaio_nb import ir
-from kaio_nb.codegen.cpp.arithmetic import Arithmetic, unsigned
+from kaio_nb.codegen.cpp.arithmetic import Arithmetic, region, unsigned
 from kaio_nb.codegen.cpp.code import INDENT, MEMORY, Code
 from kaio_nb.codegen.cpp.expressions import UNARY, Expression, binary, converted
 from kaio_nb.codegen.listing import Line
@@ -67,6 +67,15 @@ class Memory:
             s.access.buffer for s in touches if isinstance(s, ir.Atomic) or s.volatile
         }
 
+        # A compiler takes two types to mean two places, unless the accesses are volatile.
+        types: defaultdict[object, set[ir.Scalar]] = defaultdict(set)
+        for s in touches:
+            types[region(s.access.buffer)].add(s.access.type)
+        self._mixed = {region(b) for b in self._written if len(types[region(b)]) > 1}
+
+    def _is_volatile(self, s: ir.Load | ir.Store) -> bool:
+        return s.volatile or region(s.access.buffer) in self._mixed
+
     def _element(self, buffer: ir.Buffer) -> ir.Scalar:
         """Constants that have no literal are listed as their bits."""
         type = buffer.dtype
@@ -91,7 +100,10 @@ class Memory:
         dialect, shape = self.dialect, buffer.shape or ()
         is_flat = buffer in self._flat or not buffer.nbytes
         lengths = "".join(f"[{max(n, 1)}]" for n in ([math.prod(shape)] if is_flat else shape))
-        start = dialect.aligned * (buffer in self._punned) + dialect.declarers.get(buffer.space, "")
+        start = dialect.aligned * (buffer in self._punned)
+        if buffer.tiled and buffer.internal:  # as wmma needs
+            start = dialect.aligned.replace("16", "32")
+        start += dialect.declarers.get(buffer.space, "")
         return f"{start}{dialect.types[self._elements[buffer]]} {self.code.name(buffer)}{lengths}"
 
     def constants(self) -> Iterator[Line]:
@@ -165,13 +177,13 @@ class Memory:
     def _word(self, s: ir.Load | ir.Store) -> ir.Scalar:
         """The half types are classes, which cannot be copied from or to a volatile one."""
         type = s.access.type
-        return unsigned(type) if s.volatile and type.is_narrow else _stored(type)
+        return unsigned(type) if self._is_volatile(s) and type.is_narrow else _stored(type)
 
     def load(self, s: ir.Load) -> None:
         code, access, word = self.code, s.access, self._word(s)
         if not code.uses[s.dest]:
             return
-        value = self._place(access, word if s.volatile else None)
+        value = self._place(access, word if self._is_volatile(s) else None)
         if access.type is ir.BOOL:
             value = binary(value, "!=", Expression("0"))
         else:
@@ -186,7 +198,7 @@ class Memory:
     def store(self, s: ir.Store) -> tuple[str, Expression]:
         """The two sides of the assignment."""
         type, word = s.access.type, self._word(s)
-        place, value = self._place(s.access, word if s.volatile else None), self.code.raw(s.value)
+        place, value = self._place(s.access, word if self._is_volatile(s) else None), self.code.raw(s.value)
         return place.text, value if type is ir.BOOL else self.arithmetic.bitcast(value, type, word)
 
     def atomic(self, s: ir.Atomic) -> Expression:

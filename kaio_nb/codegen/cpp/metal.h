@@ -86,3 +86,20 @@ inline void kaio_fault(kaio_status s, int phase, int site, Values... values) {
         kaio_record(s, $FAULT, phase, site, values...);
     }
 }
+
+// The SIMD group adds a @ b.T to sums. Each is a tile of 16 by 16 that begins at `start`.
+$inline void kaio_mma(
+    const threadgroup float* a, const threadgroup float* b, threadgroup float* sums, int start) {
+    for (int row = 0; row < 16; row += 8) {
+        for (int column = 0; column < 16; column += 8) {
+            simdgroup_float8x8 left, right, total;
+            simdgroup_load(total, sums + start + 16 * row + column, 16);
+            for (int k = 0; k < 16; k += 8) {
+                simdgroup_load(left, a + start + 16 * row + k, 16);
+                simdgroup_load(right, b + start + 16 * column + k, 16, ulong2(0, 0), true);
+                simdgroup_multiply_accumulate(total, left, right, total);
+            }
+            simdgroup_store(total, sums + start + 16 * row + column, 16);
+        }
+    }
+}

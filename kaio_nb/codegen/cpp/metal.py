@@ -17,6 +17,7 @@ from kaio_nb.codegen.cpp.dialect import (
     listed,
 )
 from kaio_nb.codegen.cpp.expressions import Expression, binary, call, converted
+from kaio_nb.codegen.cpp.matrices import Staging
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.errors import CompileError
 
@@ -47,6 +48,7 @@ class Metal(Dialect):
     name = "metal"
     lexer = "cpp"
     helper_files = ("numbers.h", "metal.h")
+    staging = Staging(32 * 1024, floats_only=True)
     inline = "inline"
     restrict = ""
     long_suffix = "l"

@@ -13,7 +13,7 @@ from kaio_nb.codegen.cpp import control, helpers, memory, names, reports, survey
 from kaio_nb.codegen.cpp.arithmetic import Arithmetic, fusable_products
 from kaio_nb.codegen.cpp.code import INDENT, MEMORY, Code
 from kaio_nb.codegen.cpp.dialect import Dialect, Heading
-from kaio_nb.codegen.cpp.expressions import COMPARISON, Expression, negation
+from kaio_nb.codegen.cpp.expressions import COMPARISON, Expression, call, negation
 from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.codegen.ptx.names import Names
 from kaio_nb.ir.traverse import address_operands
@@ -64,6 +64,7 @@ class _Writer:
         self.homes = variables.homes(function.body)
         self.declared = survey.declarations(function.body, self.phase)
         self.assigned = {s.value for s in statements if isinstance(s, ir.Write)}
+        self.in_scope: set[ir.Slot] = set()  # the variables that are declared by now
         self.positions: set[str] = set()
         self.innermost: ir.Label | None = None  # what a plain `break` leaves
         self.jumps: dict[tuple[type, ir.Label], str] = {}
@@ -140,6 +141,7 @@ class _Writer:
             if not isinstance(s, ir.Write):
                 for slot in self.declared.get(s, ()):
                     if slot in self.read:
+                        self.in_scope.add(slot)
                         type, name = self.dialect.types[slot.type], code.name(slot)
                         code.line(f"{type} {name}{{}};")
             if isinstance(s, (ir.Load, ir.Store, ir.Atomic)) and s.access.checked:
@@ -162,13 +164,16 @@ class _Writer:
             case ir.Store():
                 place, value = self.memory.store(s)
                 code.settle(MEMORY)
-                code.line(_assignment(place, value, s.volatile))
+                code.line(_assignment(place, value))
             case ir.Atomic():
                 self.effect(self.memory.atomic(s), s.dest)
             case ir.Barrier(scope="block"):
                 self.effect(Expression(self.dialect.block_barrier(self.complete)))
             case ir.Barrier() | ir.Together():
                 self.together(s)
+            case ir.Intrinsic():
+                arrays = (code.name(buffer) for buffer in s.reads + s.writes)
+                self.effect(call(s.options[0], *arrays, *map(code.value, s.args)))
             case ir.Fence():
                 self.effect(Expression(self.dialect.fences[s.scope]))
             case ir.Check():
@@ -186,7 +191,12 @@ class _Writer:
         code = self.code
         is_named = bool(s.dest.name) and s.dest not in self.assigned
         if s.args:
-            code.define(s.dest, self.arithmetic.operation(s), now=is_named)
+            value, home = self.arithmetic.operation(s), self.homes.get(s.dest)
+            if isinstance(home, ir.Slot) and home in self.in_scope:
+                self.assign(home, value)
+                code.aliases[s.dest] = home
+            else:
+                code.define(s.dest, value, now=is_named)
             return
         self.positions.add(s.name.partition(".")[0])
         position = self.dialect.position(s.name, self.function.warp_size)
@@ -196,13 +206,19 @@ class _Writer:
             code.aliases[s.dest] = position
 
     def write(self, s: ir.Write) -> None:
-        code, name = self.code, self.code.name(s.slot)
+        code, slot = self.code, s.slot
         value = code.raw(s.value)
-        code.settle(s.slot)
-        if s.slot in self.declared.get(s, ()):
-            code.line(f"{self.dialect.types[s.slot.type]} {name} = {value};", s.slot is self.phase)
-        elif value.text != name:
-            code.line(_assignment(name, value), s.slot is self.phase)
+        if slot in self.in_scope:
+            self.assign(slot, value)
+        else:
+            self.in_scope.add(slot)
+            type = self.dialect.types[slot.type]
+            code.line(f"{type} {code.name(slot)} = {value};", slot is self.phase)
+
+    def assign(self, slot: ir.Slot, value: Expression) -> None:
+        if value.text != (name := self.code.name(slot)):
+            self.code.settle(slot)
+            self.code.line(_assignment(name, value), slot is self.phase)
 
     def effect(self, expression: Expression, dest: ir.Temp | None = None) -> None:
         self.code.settle(MEMORY)
@@ -244,8 +260,11 @@ class _Writer:
             self.body(first)
         if second:
             code.close("} else {", s.span)
+            start = len(code.lines)
             with code.indented():
                 self.body(second)
+            if code.join_else_and_if(start):
+                return
         code.close("}", s.span)
 
     def construct(self, s: Construct) -> None:
@@ -276,6 +295,7 @@ class _Writer:
         step = f"{index} += {code.value(s.step)}"
         if isinstance(s.step, ir.Const) and abs(s.step.value) == 1:
             step = index + ("++" if s.step.value > 0 else "--")
+        step = step.replace("+= -", "-= ") if isinstance(s.step, ir.Const) else step
         test = f"{index} {'<' if s.direction > 0 else '>'} {stop}"
         return f"for ({self.dialect.types[type]} {index} = {start}; {test}; {step}) {{"
 
@@ -290,8 +310,8 @@ class _Writer:
             return s.body
         self.body(s.body[:at])
         for leaves, stays in ((test.then, test.otherwise), (test.otherwise, test.then)):
-            is_exit = len(leaves) == 1 and isinstance(leaves[0], ir.Break)
-            if is_exit and leaves[0].label is s.label and len(code.lines) == lines:  # type: ignore[union-attr]
+            first = leaves[0] if leaves else None
+            if isinstance(first, ir.Break) and first.label is s.label and len(code.lines) == lines:
                 condition = code.value(test.condition)
                 holds = negation(condition) if leaves is test.then else condition
                 head = code.lines[-1]
@@ -313,8 +333,8 @@ class _Writer:
             code.close(f"{label}:;", s.span)
 
 
-def _assignment(place: str, value: Expression, plain: bool = False) -> str:
-    if value.parts and value.parts[0] == place and value.parts[1] in _UPDATES and not plain:
+def _assignment(place: str, value: Expression) -> str:
+    if value.parts and value.parts[0] == place and value.parts[1] in _UPDATES:
         return f"{place} {value.parts[1]}= {value.parts[2]};"
     return f"{place} = {value};"
 

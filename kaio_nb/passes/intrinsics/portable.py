@@ -13,7 +13,7 @@ from kaio_nb.ir.intrinsics import LANES, WINDOW, column, run_of
 from kaio_nb.passes.intrinsics.rewriter import Int, Rewriter, Window, tile_shape
 
 Values = Sequence[ir.Operand]
-Rows = list[Values]
+Rows = Sequence[Values]
 
 _TF32_DROPPED_BITS = 13
 
@@ -70,7 +70,7 @@ class Portable(Rewriter):
 
     def multiply(self, c: Rows, a: Rows, b: Rows) -> Values:
         """The four lanes that share a row of an operand each hand over their part in turn."""
-        a, b = ([[self.widened(value) for value in row] for row in rows] for rows in (a, b))
+        a, b = self.widened_rows(a), self.widened_rows(b)
         sums = [self.variables(row) for row in c]
         with self.count(self.number(0), 4) as turn:
             own, *others = (self.lane_in(row, turn) for row in self.rows_needed())
@@ -90,6 +90,9 @@ class Portable(Rewriter):
         if self.function.warp_size > LANES:
             lane += self.thread & LANES
         return lane.to(ir.I32).value
+
+    def widened_rows(self, rows: Rows) -> Rows:
+        return [[self.widened(value) for value in row] for row in rows]
 
     def widened(self, value: ir.Operand) -> ir.Operand:
         """An operand as the multiplier sees it. An f32 is rounded to tf32, ties away from zero."""

@@ -2,11 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import kaio_nb
 from kaio_nb import backends
 from kaio_nb.codegen import ptx
+from kaio_nb.ops.kernels.matrices import matmul
 from tests.conformance.cases import CASES
 from tests.conformance.cases.matrices import tiles_of
 
@@ -31,11 +33,7 @@ def test_instructions_follow_the_architecture(arch, block, target, expected):
 
 
 def test_ptxas_lets_the_products_of_matmul_overlap():
-    """It says nothing when it cannot, but then each wgmma has a wait of its own."""
-    import numpy as np
-
-    from kaio_nb.ops.kernels.matrices import matmul
-
+    """Where it cannot, the results are still right, but each wgmma has a wait of its own."""
     pytest.importorskip("nvidia.cuda_nvcc", reason="needs nvidia-cuda-nvcc-cu12")
     a = np.zeros((1, 256, 256), np.float16)
     arguments = {"a": a, "b": a.copy(), "out": a.copy(), "way": "block", "tile": (64, 64, 64, 3)}
@@ -57,3 +55,29 @@ def test_a_gpu_runs_the_forms_of_older_ones(backend, arch, monkeypatch):
     cases = [case for name, case in CASES.items() if name.startswith("matrices")]
     for case in (*cases, HOPPER_SIZED, tiles_of(128, 128, 24), tiles_of(48, 32, 40)):
         case.run_on(backend)
+
+
+FAULTING = """
+def k(a, out, culprits):
+    tiles, sums = shared_tile((2, 128, 64), f16), fragment((16, 128), f32)
+    copy_async(tiles[0], a, 0, 0)
+    copy_wait()
+    copy_async(tiles[1], a, 0, 0)
+    assert thread_idx.x >= culprits
+    mma_async(sums, tiles[0], tiles[0].T)
+    mma_wait()
+    copy_wait()
+    if block_idx.x == 0:
+        store_fragment(sums, out, thread_idx.x // 32 * 16, 0)
+"""
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+def test_a_fault_while_copies_run_leaves_the_gpu_usable(backend):
+    kernel = kaio_nb.compile(FAULTING)
+    a, out = np.ones((128, 64), np.float16), np.zeros((128, 128), np.float32)
+    for culprits in (1, 32, 128, 256):
+        with pytest.raises(kaio_nb.KernelFault, match="assertion failed"):
+            kernel.launch(a, out, culprits, grid=2000, block=256, backend=backend)
+    kernel.launch(a, out, 0, grid=2000, block=256, backend=backend)
+    assert (out == 64).all()

@@ -217,7 +217,7 @@ class Hopper(Ampere):
         layout, start = self.layouts[tile], self.tile_start(tile, Int(self, s.args[WINDOW]))
         text = "mov.b64 $0, $m;\ncvta.param.u64 $0, $0;"
         (address,) = self.instruction(text, gives=[ir.U64], sm=90, tensor_map=described)
-        row, column = (x.op("max", -_FAR).op("min", _FAR).to(ir.I32) for x in source[-2:])  # type: ignore[union-attr]
+        row, column = (x.op("max", -_FAR).op("min", _FAR).to(ir.I32) for x in source[-2:])
         for panel, left in enumerate(range(0, layout.columns, layout.panel_columns)):
             self.instruction(
                 "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
