@@ -280,6 +280,7 @@ class Function:
     warp_size: int = 32
     wraps: bool = False
     runs_past_faults: bool = False  # so one access's check says nothing about a later one
+    drops_tails: bool = False  # a launch with no ragged tail gets a variant of its own
     grid_limit: Dim3 | None = None
     compiled_in: tuple[tuple[int, str, str], ...] = ()
 

@@ -29,11 +29,13 @@ class _Narrowing(ir.Builder):
         super().__init__()
         self.proof = proof
         self.strides = {stride: ir.const(ir.I64, value) for stride, value in proof.strides}
+        self.settled = dict(proof.settled)
         self.small: dict[ir.Temp, ir.Operand] = {}  # the twin replaces the value
         self.low: dict[ir.Temp, ir.Operand] = {}  # the twin has only its low bits
         self.slots: dict[ir.Slot, ir.Slot] = {}
 
     def function(self, function: ir.Function) -> ir.Function:
+        self.warp_size = function.warp_size
         params: list[ir.Param] = []
         for param in function.params:
             if isinstance(param, ir.ScalarParam):
@@ -82,6 +84,8 @@ class _Narrowing(ir.Builder):
 
     def statement(self, s: ir.Statement) -> None:
         match s:
+            case ir.Op() if s in self.settled:
+                self.emit(ir.Op(s.dest, "not", (ir.const(ir.BOOL, not self.settled[s]),), s.span))
             case ir.Op():
                 self.operation(s)
             case ir.Read() if s.slot in self.proof.narrow:
@@ -183,6 +187,13 @@ class _Narrowing(ir.Builder):
         direction = s.direction or (s in proof.rising) - (s in proof.falling)
         body = self.rewrite(s.body)
         self.span = s.span
+        if s in proof.even:
+            # The warp counts once, for its first lane.
+            bits, first = self.warp_size.bit_length() - 1, ir.Temp(index.type)
+            lane = self.op("and", start, self.warp_size - 1)
+            start = self.op("shl", self.op("shr", start, bits), bits)
+            body = (ir.Op(index, "add", (first, lane), s.span), *body)
+            index, direction = first, 1
         if not direction:
             # Inverting every bit reverses order, so a falling loop becomes a rising one.
             flip = self.op("shr", step, index.type.bits - 1)

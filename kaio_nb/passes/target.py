@@ -17,6 +17,7 @@ class Target:
 
     A constant loop is unrolled unasked while that gives at most `unroll_budget` statements.
     A target that `runs_past_faults` lets a thread go on after an access has failed its check.
+    One that `drops_tails` gets a variant with no guards for launches that fit their data exactly.
     One with matrix instructions has a pass to `lower` intrinsics, in place of the portable one.
     """
 
@@ -25,6 +26,7 @@ class Target:
     unroll_budget: int = 512
     warp_size: int = 32
     runs_past_faults: bool = False
+    drops_tails: bool = False
     lower: Callable[[ir.Function], ir.Function] | None = None
 
 

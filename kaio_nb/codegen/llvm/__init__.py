@@ -16,6 +16,7 @@ TARGET = Target(
     ),
     unroll_budget=256,
     runs_past_faults=True,
+    drops_tails=True,
 )
 
 __all__ = ["TARGET", "write", "write_asm"]
