@@ -56,6 +56,7 @@ class _Generator:
         self.threads = math.prod(self.block)
         # A lane that has faulted may hand anything to its warp, so a kernel has one or the other.
         self.faults = self.chance(0.25)
+        self.has_barriers = seed % 3 != 0  # without any, the cpu backend plans a block differently
         self.lines = []
         self.helpers = []
         self.plain = ["i", "t", "n", "m"]
@@ -72,13 +73,13 @@ class _Generator:
             f"def kernel({PARAMETERS}):",
             "    t = thread_idx.y * block_dim.x + thread_idx.x",
             f"    i = block_idx.x * {self.threads} + t",
-            f"    tile = shared({self.threads}, i32)",
             "    own = local(4, i32)",
-            "    tile[t] = t",
             "    for k in range(4):",
             f"        own[k] = ints[(i + k) % {SIZE}]",
-            "    sync_threads()",
         ]
+        if self.has_barriers:
+            for line in (f"tile = shared({self.threads}, i32)", "tile[t] = t", "sync_threads()"):
+                self.emit(1, line)
         self.variables()
         self.body(1, self.random.randint(3, 7), uniform=True, in_loop=False)
         for column, type in enumerate(INTEGERS):
@@ -122,7 +123,8 @@ class _Generator:
         for _ in range(count):
             kinds = ["assign"] * 4 + ["store", "store", "atomic", "guarded"]
             kinds += ["branch", "branch", "count", "count", "repeat"] * (depth < 4)
-            kinds += ["exchange", "exchange"] * uniform + ["warp", "warp"] * (not self.faults)
+            kinds += ["exchange", "exchange"] * (uniform and self.has_barriers)
+            kinds += ["warp", "warp"] * (not self.faults)
             kinds += ["leave"] * (2 if in_loop and not uniform else self.chance(0.3))
             kinds += ["assertion"] * self.faults
             getattr(self, self.pick(kinds))(depth, uniform, in_loop)
@@ -182,6 +184,7 @@ class _Generator:
         if not same:
             varying = f"{self.value('int', 1)} % 5"
             ranges = [varying, "t, n, 16", "t % 4, 1, 1 - t % 2 * 2", f"{varying}, 0, -1"]
+            ranges += ["thread_idx.x, 64, 32", "global_idx.x, 160, 64"]
         self.loops += 1
         index = f"k{self.loops}"
         self.emit(depth, f"for {index} in range({self.pick(ranges)}):")
@@ -278,7 +281,8 @@ class _Generator:
             return f"{type}({narrow}({source}))"
         if kind == "load" and type != "int":
             arrays = {"ints": SIZE, "longs": SIZE, "octets": SIZE, "floats": SIZE}
-            arrays |= {} if self.in_helper else {"tile": self.threads, "own": 4}
+            if not self.in_helper:
+                arrays |= {"own": 4} | ({"tile": self.threads} if self.has_barriers else {})
             array = self.pick(list(arrays))
             return f"{type}({array}[{self.index(arrays[array], depth)}])"
         a = self.value(type, depth)

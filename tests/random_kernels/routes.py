@@ -33,7 +33,9 @@ def outcome(case, route):
         if route in ROUTES:
             ROUTES[route](kernel, arguments, **shape)
         else:
-            kernel.launch(*arguments, backend=route, **shape)
+            # A launch this small would get only the cpu backend's draft code.
+            with mock.patch.dict(os.environ, KAIO_CPU_OPTIMISE="1" * (case.seed % 2)):
+                kernel.launch(*arguments, backend=route, **shape)
     except KernelFault as fault:
         return {"fault": (fault.kind, fault.block, fault.thread), "line": fault.line}
     arrays = [a for a in arguments if isinstance(a, np.ndarray)]

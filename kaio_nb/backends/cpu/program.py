@@ -10,7 +10,8 @@ from functools import partial
 
 from kaio_nb import ir
 from kaio_nb.backends import records
-from kaio_nb.backends.cpu.loader import Loaded, pause_address
+from kaio_nb.backends.cpu.builds import Builds
+from kaio_nb.backends.cpu.loader import pause_address
 from kaio_nb.backends.cpu.workers import Arena, Pool, Worker
 from kaio_nb.backends.protocol import Launch, Outcome, Pointer, Program, Record
 from kaio_nb.codegen import status
@@ -23,6 +24,7 @@ _ALONE_WORK = 1 << 21  # less than this is over before another thread would have
 _CHUNK_WORK = 1 << 21  # claimed at a time, at most
 _GUESSED_TURNS = 1 << 10  # of a loop whose bounds are not constants
 _CHUNKS_PER_WORKER = 8
+_MAX_DRAFT_THREADS = 1 << 20
 
 _TICK_SECONDS = 0.02  # about how often the caller's thread looks for an interrupt
 _MAX_WAITING_BLOCKS = 1024  # that can run at once, as a GPU's resident blocks do
@@ -36,7 +38,7 @@ class CpuProgram(Program):
         module = write_module(function, function.block, machine)
         self.function = function
         self.pool = pool
-        self.code = Loaded(machine.object_code(module.text), machine)
+        self.code = Builds(function.name, module.text, machine, may_draft=not module.waits)
         self.sites, self.arena_bytes = module.sites, module.arena_bytes
         self.polls, self.waits = module.polls, module.waits
         self.prints = any(isinstance(site, ir.Print) for site in self.sites)
@@ -53,6 +55,8 @@ class CpuProgram(Program):
 
     def launch(self, launch: Launch) -> Outcome:
         blocks = launch.grid[0] * launch.grid[1] * launch.grid[2]
+        if self.code.is_draft:
+            self._choose_build(launch, blocks)
         is_small = not self.polls and blocks * self.block_work <= _ALONE_WORK
         count = 1 if is_small else min(self.pool.size, blocks)
         chunk = blocks
@@ -64,13 +68,22 @@ class CpuProgram(Program):
         words = self._pack(launch, blocks, chunk)
         arenas = [self._arena(launch) for _ in range(count)]
         if is_small:
+            start = time.perf_counter()
             self.code.run(words, arenas[0].address, 1)
+            self.code.charge(start)
         else:
             self._spread(launch, words, arenas)
         if words[abi.LIMIT] == blocks and not self.prints:
             self.pool.give_back(arenas)
             return Outcome(self.function, launch)
         return self._outcome(launch, arenas)
+
+    def _choose_build(self, launch: Launch, blocks: int) -> None:
+        """A block ends in the code that it began in, so a few long ones must not be drafts."""
+        few = blocks < self.pool.size * _CHUNKS_PER_WORKER
+        if (self.polls and few) or blocks * math.prod(launch.block) > _MAX_DRAFT_THREADS:
+            self.code.optimise()
+        self.code.optimise_if_earned()
 
     def _pack(self, launch: Launch, blocks: int, chunk: int) -> ctypes.Array[ctypes.c_int64]:
         values = list(launch.values)
@@ -112,11 +125,14 @@ class CpuProgram(Program):
             hire(len(arenas) - helps)
             quota = 1
             while helps and words[abi.NEXT] < words[abi.LIMIT]:
+                self.code.optimise_if_earned()
                 start = time.perf_counter()
                 self.code.run(words, arenas[-1].address, quota)
-                quota = 2 * quota if time.perf_counter() - start < _TICK_SECONDS / 2 else 1
-            claimed, faulted = -1, math.inf
+                quota = 2 * quota if self.code.charge(start) - start < _TICK_SECONDS / 2 else 1
+            claimed, faulted, start = -1, math.inf, time.perf_counter()
             while not all(worker.wait(_TICK_SECONDS) for worker in workers):
+                if words[abi.NEXT] < words[abi.LIMIT]:
+                    self.code.optimise()
                 if not self.waits:
                     continue
                 if words[abi.LIMIT] < blocks:
@@ -127,6 +143,7 @@ class CpuProgram(Program):
                     # The running blocks may be waiting for ones that have not started.
                     hire(min(4 * len(workers), blocks, _MAX_WAITING_BLOCKS))
                 claimed = words[abi.NEXT]
+            self.code.charge(start)
         except BaseException:
             words[abi.LIMIT] = abi.STOP
             self.pool.settle()
@@ -136,6 +153,8 @@ class CpuProgram(Program):
 
     def _work(self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arena: Arena) -> None:
         """The arguments keep the arrays, the launch's words and the arena alive."""
+        while self.code.is_draft and words[abi.NEXT] < words[abi.LIMIT]:
+            self.code.run(words, arena.address, 1)
         self.code.run(words, arena.address, _EVERYTHING)
 
     def _outcome(self, launch: Launch, arenas: list[Arena]) -> Outcome:

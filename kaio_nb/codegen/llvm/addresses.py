@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kaio_nb import ir
 from kaio_nb.codegen.llvm import abi, ramps
 from kaio_nb.codegen.llvm.arithmetic import Arithmetic
-from kaio_nb.codegen.llvm.values import Ramp, Value, is_uniform, known
+from kaio_nb.codegen.llvm.values import Ramp, Value, is_uniform, known, wrap
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,12 +103,19 @@ class Addresses:
         pointer, displacement = self.bases.get(buffer, "%arena"), self._starts.get(buffer, 0)
         for index, stride, scale in terms:
             assert isinstance(index, Ramp)
+            by = known(stride)
+            if not index.base and index.const >= 0 and (by is not None or not index.const):
+                displacement += index.const * int(by or 0) * scale
+                continue
             apart = (0 if huge else -ramps.MAX_STEP) <= index.const <= ramps.MAX_STEP
             const = index.const if apart or index.type is ir.I64 else 0
-            wide = op(
-                "add", op.cast(Ramp(index.type, index.base, index.const - const), ir.I64), const
-            )
-            term = op("mul", wide, op("mul", op.cast(stride, ir.I64), scale))
+            wide = op.cast(Ramp(index.type, index.base, index.const - const), ir.I64)
+            assert isinstance(wide, Ramp)
+            if by is None:
+                size = op.apply("mul", ir.I64, (op.cast(stride, ir.I64), Ramp(ir.I64, "", scale)))
+            else:
+                size = Ramp(ir.I64, "", wrap(ir.I64, int(by) * scale))
+            term = op.apply("mul", ir.I64, (Ramp(ir.I64, wide.base, wide.const + const), size))
             assert isinstance(term, Ramp)
             pointer = self.code.offset(pointer, term.base)
             displacement += term.const

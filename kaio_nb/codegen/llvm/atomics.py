@@ -24,6 +24,10 @@ class Atomics:
     def is_read(self, s: ir.Atomic) -> bool:
         return s.dest in self._read
 
+    def is_plain(self, s: ir.Load | ir.Atomic) -> bool:
+        """Whether it takes no lock."""
+        return s.access.buffer.space != "global" or s.access.buffer in self.tallies.starts
+
     def combine(self, s: ir.Atomic, address: Address, data: Sequence[Value]) -> bool:
         """Make one update for all the lanes, if they share an element and ignore its old value."""
         name, type = s.name.removeprefix("atomic_"), s.access.type

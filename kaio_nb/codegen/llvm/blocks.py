@@ -12,7 +12,7 @@ from kaio_nb.codegen.llvm import abi
 from kaio_nb.codegen.llvm.addresses import Arena
 from kaio_nb.codegen.llvm.control import Control
 from kaio_nb.codegen.llvm.flow import DROP, RETURN
-from kaio_nb.codegen.llvm.groups import Grouping
+from kaio_nb.codegen.llvm.groups import Grouping, Row
 from kaio_nb.codegen.llvm.regions import Plan, Region
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Value, Vector, guess, known, uniform
 from kaio_nb.passes.uniformity import Level
@@ -31,6 +31,7 @@ class BlockWriter:
         self.reports = control.statements.reports
         self.lanes = control.lanes
         self.code = control.code
+        self.row: Row | None = None  # set where the caller loops over the rows
         self._group = "0"
         self._places: dict[object, int | str] = {}
         self._guesses: dict[ir.Temp, int | None] = {}
@@ -113,7 +114,7 @@ class BlockWriter:
                 finish()
 
         self.control.nested, self.control.in_group = self.control.body, True
-        with self.grouping.each(self.control.op) as group:
+        with self.grouping.each(self.control.op, self.row) as group:
             self._group = statements.memory.addresses.group = self.lanes.scalar(group.number)
             self.reports.group, self.reports.thread = group.number, group.thread
             statements.positions.update(group.positions)

@@ -313,13 +313,10 @@ class Control:
         code.jump(head)
 
     def _way_out(self, s: ir.Loop | ir.For, end: _Join) -> Callable[[], None] | None:
-        """How faulted lanes, which might never finish a loop, leave it.
-
-        What is proved after a `For` holds for any number of turns, so there they may go on.
-        """
+        """How faulted lanes, which might never finish a loop, leave it."""
         if not self.in_group or s not in self.statements.reports.after_faults:
             return None
-        if isinstance(s, ir.Loop):
+        if s in self.flow.dropping:
             end = next(j for j in self._joins if j.goal == DROP)
         return lambda: self._leave(end)
 

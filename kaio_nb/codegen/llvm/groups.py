@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from kaio_nb import ir
@@ -13,6 +13,8 @@ from kaio_nb.codegen.llvm.lane_axis import best_axis, swapped, with_axis_first
 from kaio_nb.codegen.llvm.machine import Machine
 from kaio_nb.codegen.llvm.values import Ramp, Value, number
 from kaio_nb.errors import Dim3
+
+Row = tuple[Value, Value]  # z and y
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,16 @@ class Grouping:
         return replace(function, block=block, warp_size=self.width)
 
     @contextmanager
-    def each(self, op: Arithmetic) -> Iterator[Group]:
-        """The loops over a block's groups."""
-        (nx, ny, nz), (bx, by, _) = self.counts, self.shape
-        with ExitStack() as loops:
-            z, y, column = (
-                Ramp(ir.I32, loops.enter_context(op.lanes.code.count(n, "group")) if n > 1 else "")
-                for n in (nz, ny, nx)
-            )
+    def rows(self, op: Arithmetic) -> Iterator[Row]:
+        _, ny, nz = self.counts
+        with _counter(op, nz) as z, _counter(op, ny) as y:
+            yield z, y
+
+    @contextmanager
+    def each(self, op: Arithmetic, only: Row | None = None) -> Iterator[Group]:
+        """The loops over a block's groups, or over those of one row."""
+        nx, (bx, by, _) = self.counts[0], self.shape
+        with nullcontext(only) if only else self.rows(op) as (z, y), _counter(op, nx) as column:
             x = op("add", op("mul", column, self.width), Ramp(ir.I32, "", 0, 1))
             row = op("add", op("mul", z, by), y)
             thread: Value = number(ir.I32, 0)
@@ -95,3 +99,9 @@ class Grouping:
             positions = {f"thread_idx.{axis}": v for axis, v in zip("xyz", place, strict=True)}
             positions["lane_id"] = op("and", thread, 31)
             yield Group(op("add", op("mul", row, nx), column), thread, present, positions)
+
+
+@contextmanager
+def _counter(op: Arithmetic, times: int) -> Iterator[Value]:
+    with op.lanes.code.count(times, "group") if times > 1 else nullcontext("") as index:
+        yield Ramp(ir.I32, index)

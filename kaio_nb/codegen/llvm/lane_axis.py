@@ -12,6 +12,7 @@ from kaio_nb.errors import Dim3
 
 _SCATTERED_COST = 6  # of an access that is not contiguous, beside 1 for one that is
 _LOOP_WEIGHT = 8
+_SHORT_TURNS = 16
 
 # The axes that a value depends on, as bits: those that it follows by steps of 1, and the others.
 _Dependence = tuple[int, int]
@@ -24,6 +25,23 @@ def best_axis(function: ir.Function, block: Dim3, width: int) -> int:
     costs = [1.0, 1.0, 1.0]
     _weigh(function.body, {}, costs, 1.0)
     return min(range(3), key=lambda axis: costs[axis] / min(block[axis], width))
+
+
+def streams(body: ir.Body) -> bool:
+    """Whether whole rows suit it better than tiles: it goes along x, and only a short way."""
+    for s in ir.walk(body):
+        if isinstance(s, ir.Loop) or (isinstance(s, ir.For) and not _is_short(s)):
+            return False
+    if any(s.access.buffer.space == "shared" for s in ir.accesses(body)):
+        return False
+    costs = [0.0] * 4  # no access is scattered along a fourth axis
+    _weigh(body, {}, costs, 1.0)
+    return costs[0] == costs[3]
+
+
+def _is_short(loop: ir.For) -> bool:
+    bounds = [int(o.value) for o in ir.operands(loop) if isinstance(o, ir.Const)]
+    return len(bounds) == 3 and len(range(*bounds)[: _SHORT_TURNS + 1]) <= _SHORT_TURNS
 
 
 def swapped(items: Dim3, axis: int) -> Dim3:
@@ -65,7 +83,7 @@ def _weigh(
                 steady, other = seen.get(axis.index, (0, 0))
                 is_unit = isinstance(axis.stride, ir.Const) and axis.stride.value == 1
                 scattered |= other if is_unit else steady | other
-            for at in range(3):
+            for at in range(len(costs)):
                 costs[at] += weight * (_SCATTERED_COST if scattered >> at & 1 else 1)
         inner = weight * _LOOP_WEIGHT if isinstance(s, (ir.Loop, ir.For)) else weight
         for nested in ir.bodies(s):

@@ -20,6 +20,8 @@ from kaio_nb.codegen.llvm.values import (
     wrap,
 )
 
+_LANES_A_TURN = 4
+
 
 class Lanes:
     """`mask` names the bool vector of the lanes that are on, or is None when all of them are.
@@ -160,29 +162,48 @@ class Lanes:
     def each(self, bits: str, values: Sequence[Value]) -> Iterator[tuple[str, list[Value]]]:
         """A loop over the lanes in `bits`, which is not 0. Gives the lane and its `values`."""
         code = self.code
-        spilled: dict[int, str] = {}
-        for at, value in enumerate(values):
-            if isinstance(value, Vector) and value.type is not ir.BOOL:
-                spilled[at] = self.scratch(1 + len(spilled))
-                code.do(f"store {self.types[value.type]} {value.ref}, ptr {spilled[at]}, align 64")
+        spilled = self._spill(values)
         before, head, latch = code.block, code.label("lane"), code.label("latch")
         left, rest = code.name(), code.name()
         code.place(head)
         code.do(f"{left} = phi i32 [{bits}, %{before}], [{rest}, %{latch}]")
         with code.scope():
             lane = code.value(code.intrinsic("llvm.cttz.i32", "i32", ("i32", left), ("i1", "1")))
-            own = []
-            for at, value in enumerate(values):
-                if at in spilled:
-                    place = self.element(spilled[at], value.type, lane)
-                    ref = code.value(f"load {LLVM_TYPES[value.type]}, ptr {place}")
-                    own.append(uniform(value.type, ref))
-                else:
-                    own.append(self.lane(value, lane))
-            yield lane, own
+            yield lane, self._own(values, spilled, lane)
         code.place(latch)
         code.do(f"{rest} = and i32 {left}, {code.value(f'add i32 {left}, -1')}")
         code.leave_if(code.value(f"icmp ne i32 {rest}, 0"), head)
+
+    def all_in_turn(
+        self, values: Sequence[Value], write: Callable[[str, list[Value]], None]
+    ) -> None:
+        """Like `each` for all lanes, but with several to a turn, for code that is short."""
+        spilled, at_once = self._spill(values), min(self.width, _LANES_A_TURN)
+        with self.code.count(self.width // at_once, "lanes") as turn:
+            first = self.code.value(f"mul nuw nsw i32 {turn}, {at_once}")
+            for at in range(at_once):
+                lane = self.code.value(f"add nuw nsw i32 {first}, {at}")
+                write(lane, self._own(values, spilled, lane))
+
+    def _spill(self, values: Sequence[Value]) -> dict[int, str]:
+        code = self.code
+        spilled: dict[int, str] = {}
+        for at, value in enumerate(values):
+            if isinstance(value, Vector) and value.type is not ir.BOOL:
+                spilled[at] = self.scratch(1 + len(spilled))
+                code.do(f"store {self.types[value.type]} {value.ref}, ptr {spilled[at]}, align 64")
+        return spilled
+
+    def _own(self, values: Sequence[Value], spilled: dict[int, str], lane: str) -> list[Value]:
+        own = []
+        for at, value in enumerate(values):
+            if at in spilled:
+                place = self.element(spilled[at], value.type, lane)
+                ref = self.code.value(f"load {LLVM_TYPES[value.type]}, ptr {place}")
+                own.append(uniform(value.type, ref))
+            else:
+                own.append(self.lane(value, lane))
+        return own
 
     def either(
         self, condition: str, yes: Callable[[], Value | None], no: Callable[[], Value | None]

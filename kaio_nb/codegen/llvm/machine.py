@@ -77,27 +77,33 @@ class Machine:
     def runs(self, other: Machine) -> bool:
         return other.triple == self.triple and other.has <= self.has | {"neon"}
 
-    def object_code(self, text: str) -> bytes:
-        parts = self, _llvm().llvm_version_info, text
-        return remember("cpu", parts, partial(self._compile, text))
+    def object_code(self, text: str, draft: bool = False) -> bytes:
+        """A `draft` is quicker to make, and slower to run."""
+        parts = self, _llvm().llvm_version_info, text, draft
+        return remember("cpu", parts, partial(self._compile, text, draft))
 
-    def _compile(self, text: str) -> bytes:
-        with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
-            return bytes(_target_machine(self).emit_object(module))
+    def _compile(self, text: str, draft: bool) -> bytes:
+        with (
+            LOCK,
+            _llvm().create_context() as context,
+            self._optimised(text, context, draft) as module,
+        ):
+            return bytes(_target_machine(self, draft).emit_object(module))
 
     def assembly(self, text: str) -> str:
         with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
-            return str(_target_machine(self).emit_assembly(module))
+            return str(_target_machine(self, False).emit_assembly(module))
 
-    def _optimised(self, text: str, context: Any) -> Any:
+    def _optimised(self, text: str, context: Any, draft: bool = False) -> Any:
         """The text is already vectorised and free of repeats, so few passes earn their time."""
-        llvm, target = _llvm(), _target_machine(self)
+        llvm, target = _llvm(), _target_machine(self, draft)
         module = llvm.parse_assembly(text, context)
         module.data_layout = str(target.target_data)
         if os.environ.get("KAIO_VERIFY"):
             module.verify()
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
+            passes.add_dead_code_elimination_pass()
             passes.add_simplify_cfg_pass()
             with llvm.create_pass_builder(
                 target, llvm.create_pipeline_tuning_options(1)
@@ -105,7 +111,7 @@ class Machine:
                 passes.run(module, builder)
         return module
 
-    def _new_target_machine(self) -> Any:
+    def _new_target_machine(self, draft: bool) -> Any:
         llvm = _llvm()
         features = self.features
         if "avx2" in self.has:
@@ -116,7 +122,7 @@ class Machine:
         return llvm.Target.from_triple(triple).create_target_machine(
             cpu=self.cpu,
             features=features,
-            opt=2,
+            opt=0 if draft else 2,
             reloc="pic" if self.is_compact else "default",
             codemodel="small" if self.is_compact else "jitdefault",
             jit=True,
@@ -133,8 +139,8 @@ def _llvm() -> Any:
 
 
 @cache
-def _target_machine(machine: Machine) -> Any:
-    return machine._new_target_machine()
+def _target_machine(machine: Machine, draft: bool) -> Any:
+    return machine._new_target_machine(draft)
 
 
 @cache

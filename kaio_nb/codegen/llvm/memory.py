@@ -191,6 +191,8 @@ class Memory:
     def _prefetch(self, pointer: str) -> None:
         """A tile or a grid-stride loop takes a short piece from each of more rows than the
         processor follows by itself. Later groups and blocks will want what lies just ahead."""
+        if not self.code.is_first(f"prefetch {pointer}"):
+            return
         ahead = ("ptr", self.code.offset(pointer, _PREFETCH_BYTES))
         read, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
         self.code.do(
@@ -232,9 +234,17 @@ class Memory:
     def _lane_by_lane(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
         lanes = self.lanes
         self._clear_results(s)
-        with lanes.each(lanes.bits(lanes.mask), [address.offsets, *data]) as (lane, own):
+
+        def one(lane: str, own: list[Value]) -> None:
             pointer = self.code.offset(address.pointer, lanes.scalar(self.op.cast(own[0], ir.I64)))
             self._alone(s, pointer, lane, own[1:])
+
+        values = [address.offsets, *data]
+        if lanes.mask is None and (isinstance(s, ir.Store) or self.atomics.is_plain(s)):
+            lanes.all_in_turn(values, one)
+        else:
+            with lanes.each(lanes.bits(lanes.mask), values) as (lane, own):
+                one(lane, own)
         return self._results(s)
 
     def _alone(self, s: Accessing, pointer: str, lane: str, data: Sequence[Value]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from kaio_nb.codegen.llvm.blocks import BlockWriter
 from kaio_nb.codegen.llvm.control import Control
 from kaio_nb.codegen.llvm.flow import Flow
 from kaio_nb.codegen.llvm.groups import Grouping
+from kaio_nb.codegen.llvm.lane_axis import streams
 from kaio_nb.codegen.llvm.lanes import Lanes
 from kaio_nb.codegen.llvm.machine import Machine
 from kaio_nb.codegen.llvm.memory import Memory
@@ -25,8 +27,8 @@ from kaio_nb.codegen.llvm.statements import Statements
 from kaio_nb.codegen.llvm.text import METADATA, Code
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Ramp, number, uniform
 from kaio_nb.errors import Dim3
-from kaio_nb.passes.barriers import uniform_barriers, waiting_loops
-from kaio_nb.passes.uniformity import analyse
+from kaio_nb.passes.barriers import Phased, uniform_barriers, waiting_loops
+from kaio_nb.passes.uniformity import Level, Uniformity, analyse
 from kaio_nb.source import NOWHERE
 
 
@@ -66,16 +68,19 @@ def write_module(function: ir.Function, block: Dim3, machine: Machine) -> Module
     reports = Reports(op, function, stop=code.label("block_end"))
     atomics = Atomics(addresses, arena, function.body)
     statements = Statements(Memory(addresses, atomics, reports), uniformity)
-    loops: set[ir.Statement] = {s for s in reports.after_faults if isinstance(s, ir.Loop)}
-    control = Control(statements, Flow(function.body, uniformity, loops - phased.joint))
+    dropping = {s for s in reports.after_faults - phased.joint if _must_drop(s, phased, uniformity)}
+    control = Control(statements, Flow(function.body, uniformity, dropping))
     writer = BlockWriter(control, Plan(phased, uniformity), grouping, arena)
 
     _read_arguments(function, statements)
     for axis, size in zip("xyz", block, strict=True):
         statements.positions[f"block_dim.{axis}"] = number(ir.I32, size)
     atomics.tallies.clear()
+    # Where nothing ties a block's rows together, their order cannot be seen.
+    is_loose = not (phased.joint or reports.sites or grouping.axis)
+    by_rows = is_loose and grouping.counts[1:] != (1, 1) and streams(function.body)
     with code.scope():
-        _for_each_block(statements, writer)
+        _for_each_block(statements, writer, by_rows)
     atomics.tallies.flush()
     code.do("ret void")
 
@@ -103,6 +108,18 @@ def _ending_at_checks(body: ir.Body) -> ir.Body:
     )
 
 
+def _must_drop(s: ir.Statement, phased: Phased, uniformity: Uniformity) -> bool:
+    """Whether it is a loop whose faulted lanes may not just leave it early and go on.
+
+    What is proved after a `For` holds for any number of turns, but the rest of the block must not
+    get a variable from one that was cut short.
+    """
+    if isinstance(s, ir.For) and phased.joint:
+        writes = (inner for inner in ir.walk(s.body) if isinstance(inner, ir.Write))
+        return any(uniformity.slot(write.slot) >= Level.BLOCK for write in writes)
+    return isinstance(s, ir.Loop)
+
+
 def _word(code: Code, index: int, type: str = "i64") -> str:
     return code.value(f"load {type}, ptr {code.offset('%launch', 8 * index)}")
 
@@ -122,53 +139,59 @@ def _read_arguments(function: ir.Function, statements: Statements) -> None:
     statements.positions["shared_bytes"] = Ramp(ir.I32, _word(code, abi.SHARED_BYTES, "i32"))
 
 
-def _for_each_block(statements: Statements, writer: BlockWriter) -> None:
+def _for_each_block(statements: Statements, writer: BlockWriter, by_rows: bool) -> None:
+    """A chunk is run in strips: blocks that lie side by side along x.
+
+    `by_rows` runs the first row of all a strip's blocks, then their second, and so on.
+    """
     code, reports, positions = statements.code, statements.reports, statements.positions
-    grid = [_word(code, abi.GRID + axis, "i32") for axis in range(3)]
-    for axis, size in zip("xyz", grid, strict=True):
-        positions[f"grid_dim.{axis}"] = Ramp(ir.I32, size)
+    grid = [_word(code, abi.GRID + axis) for axis in range(3)]
     chunk = _word(code, abi.CHUNK)
-    claim, run, done = code.label("claim"), code.label("block"), code.label("done")
-    quota, current, end = (code.variable("i64", hint) for hint in ("quota", "block", "end"))
-    place = [code.variable("i32", axis) for axis in "xyz"]
+    claim, strip, done = code.label("claim"), code.label("strip"), code.label("done")
+    quota, current = code.variable("i64", "quota"), code.variable("i64", "first")
     code.do(f"store i64 %quota, ptr {quota}")
 
+    def position(name: str, wide: str) -> None:
+        positions[name] = Ramp(ir.I32, code.value(f"trunc i64 {wide} to i32"))
+
+    def stop_at_limit(block: str) -> None:
+        code.leave_if(code.value(f"icmp sge i64 {block}, {reports.limit()}"), done, likely=False)
+
+    for axis, size in zip("xyz", grid, strict=True):
+        position(f"grid_dim.{axis}", size)
     code.place(claim)
     left = code.value(f"load i64, ptr {quota}")
     code.leave_if(code.value(f"icmp eq i64 {left}, 0"), done)
     code.do(f"store i64 {code.value(f'add i64 {left}, -1')}, ptr {quota}")
     counter = code.offset("%launch", 8 * abi.NEXT)
-    rest = code.value(f"atomicrmw add ptr {counter}, i64 {chunk} monotonic")
-    code.do(f"store i64 {rest}, ptr {current}")
-    code.do(f"store i64 {code.value(f'add i64 {rest}, {chunk}')}, ptr {end}")
-    for variable, size in zip(place, grid, strict=True):
-        wide = code.value(f"zext i32 {size} to i64")
-        index = rest if variable == place[2] else code.value(f"urem i64 {rest}, {wide}")
-        code.do(f"store i32 {code.value(f'trunc i64 {index} to i32')}, ptr {variable}")
-        rest = code.value(f"udiv i64 {rest}, {wide}")
+    claimed = code.value(f"atomicrmw add ptr {counter}, i64 {chunk} monotonic")
+    code.do(f"store i64 {claimed}, ptr {current}")
+    end = code.value(f"add i64 {claimed}, {chunk}")
 
-    code.place(run)
-    block = code.value(f"load i64, ptr {current}")
-    code.leave_if(code.value(f"icmp sge i64 {block}, {reports.limit()}"), done, likely=False)
-    indices = [code.value(f"load i32, ptr {variable}") for variable in place]
-    for axis, index in zip("xyz", indices, strict=True):
-        positions[f"block_idx.{axis}"] = Ramp(ir.I32, index)
-    reports.start_block(block)
-    with code.scope():
-        writer.write()
+    code.place(strip)
+    first = code.value(f"load i64, ptr {current}")
+    x, rest = (code.value(f"{name} i64 {first}, {grid[0]}") for name in ("urem", "udiv"))
+    position("block_idx.y", code.value(f"urem i64 {rest}, {grid[1]}"))
+    position("block_idx.z", code.value(f"udiv i64 {rest}, {grid[1]}"))
+    room = [("i64", code.value(f"sub i64 {a}, {b}")) for a, b in ((end, first), (grid[0], x))]
+    length = code.value(code.intrinsic("llvm.umin.i64", "i64", *room))
+    left_edge, blocks = (code.value(f"trunc i64 {wide} to i32") for wide in (x, length))
+    with ExitStack() as loops:
+        if by_rows:
+            stop_at_limit(first)
+            writer.row = loops.enter_context(writer.grouping.rows(statements.op))
+        at = loops.enter_context(code.count(blocks, "block"))
+        block = code.value(f"add i64 {first}, {code.value(f'zext i32 {at} to i64')}")
+        if not by_rows:
+            stop_at_limit(block)
+        positions["block_idx.x"] = Ramp(ir.I32, code.value(f"add nsw i32 {left_edge}, {at}"))
+        reports.start_block(block)
+        with code.scope():
+            writer.write()
+        code.place(reports.stop)
+        code.mark(NOWHERE)
 
-    code.place(reports.stop)
-    code.mark(NOWHERE)
-    carry = "1"
-    for variable, index, size in zip(place, indices, grid, strict=True):
-        following = code.value(f"add i32 {index}, {carry}")
-        wraps = code.value(f"icmp eq i32 {following}, {size}")
-        code.do(
-            f"store i32 {code.value(f'select i1 {wraps}, i32 0, i32 {following}')}, ptr {variable}"
-        )
-        carry = code.value(f"zext i1 {wraps} to i32")
-    following = code.value(f"add i64 {block}, 1")
+    following = code.value(f"add i64 {first}, {length}")
     code.do(f"store i64 {following}, ptr {current}")
-    more = code.value(f"icmp slt i64 {following}, {code.value(f'load i64, ptr {end}')}")
-    code.branch(more, run, claim, likely=True)
+    code.branch(code.value(f"icmp slt i64 {following}, {end}"), strip, claim)
     code.place(done)

@@ -1,8 +1,8 @@
 """Faults, prints and interrupts.
 
 A lane whose access fails its check runs on, so that its neighbours can keep the path for all lanes
-on. It is marked as faulted: it prints and writes nothing more, and it keeps no loop going. Its block
-ends at the next barrier.
+on. It is marked as faulted: it prints and writes nothing more, and it keeps no loop going. Its
+block ends at the next barrier.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Reports:
         self.stop = stop
         self.sites = status.sites(function)
         self.can_fault = any(not isinstance(site, ir.Print) for site in self.sites)
-        self.after_faults = set(after_faults(function.body))
+        self.after_faults = set(after_faults(function.body) if self.can_fault else ())
         self.block = "0"
         self.group: Value = Ramp(ir.I32, "")
         self.thread: Value = Ramp(ir.I32, "")

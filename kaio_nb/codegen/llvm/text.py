@@ -51,6 +51,12 @@ class Code:
         """Say that `name` already holds what a pure instruction would give."""
         self._known.setdefault(instruction, name)
 
+    def is_first(self, what: str) -> bool:
+        """False if this was already asked on every path that leads here."""
+        first = what not in self._known
+        self._known.setdefault(what, "")
+        return first
+
     def intrinsic(self, name: str, result: str, *args: tuple[str, str]) -> str:
         """Declare a function, and give the text of a call. Arguments are (type, value)."""
         if name not in self.globals:
@@ -111,7 +117,7 @@ class Code:
         self.place(end)
 
     @contextmanager
-    def count(self, times: int, hint: str) -> Iterator[str]:
+    def count(self, times: int | str, hint: str) -> Iterator[str]:
         """A loop over an i32 from 0, which runs at least once."""
         before, head, latch = self.block, self.label(hint), self.label("latch")
         index, following = self.name(), self.name()

@@ -45,19 +45,20 @@ def test_a_faulted_lane_writes_nothing_more():
     assert count == 38
 
 
-def test_a_dropped_lane_stays_out_of_the_rest_of_its_phase(capsys):
-    source = """def k(a, out, n):
+@pytest.mark.parametrize("loop", ["while j < a[0]:", "for turn in range(a[0]):"])
+def test_faulted_lanes_leave_no_mark_on_the_rest_of_their_phase(loop, capsys):
+    source = f"""def k(a, out, n):
     t = thread_idx.x
-    j = 0
-    while a[j + t // 39 * 100] == 0:
+    j, _ = 0, a[t // 32 * 100]
+    {loop}
         j += 1
     if n > 0:
         out[t] = j
-        if t > 37:
+        if t > 30:
             print("thread", t)
         sync_threads()
 """
-    a, out = np.array([0, 0, 1]), np.zeros(40, np.int64)
-    assert fault_of(source, a, out, 1) == (39, 4)
-    np.testing.assert_array_equal(out, [2] * 39 + [0])
-    assert capsys.readouterr().out == "thread 38\n"
+    a, out = np.array([2]), np.zeros(40, np.int64)
+    assert fault_of(source, a, out, 1) == (32, 3)
+    np.testing.assert_array_equal(out, [2] * 32 + [0] * 8)
+    assert capsys.readouterr().out == "thread 31\n"

@@ -23,8 +23,11 @@ SAMPLE = (
 
 
 @pytest.mark.parametrize("name", SAMPLE)
-@pytest.mark.parametrize("processor", ["x86-64", "avx2"])
-def test_case(processor, name, monkeypatch):
+@pytest.mark.parametrize(
+    ("processor", "optimise"), [("x86-64", ""), ("x86-64", "1"), ("avx2", "1")]
+)
+def test_case(processor, optimise, name, monkeypatch):
+    monkeypatch.setenv("KAIO_CPU_OPTIMISE", optimise)
     if not machine.host().runs(machine.named(processor)):
         pytest.skip(f"this computer cannot run {processor} code")
     monkeypatch.setitem(backends._started, ("cpu", 0), CpuBackend(processor))

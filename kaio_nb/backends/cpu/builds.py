@@ -1,0 +1,49 @@
+"""A kernel's native code: first a draft, and optimised code once the kernel has earned it.
+
+A draft compiles in less than half the time, and most kernels in a notebook are done before they
+could win that back. Both come from the same LLVM text, so they can share one launch.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from kaio_nb import timeline
+from kaio_nb.backends.cpu.loader import Loaded
+from kaio_nb.codegen.llvm.machine import Machine
+
+_DRAFT_SECONDS = 0.01  # that a draft runs for, over all its launches
+_MAX_DRAFT_LINES = 5000  # a draft takes room on the stack for nearly every value
+
+
+class Builds:
+    """`run` is the best entry so far. A draft stays loaded, since a worker may still be in it."""
+
+    def __init__(self, name: str, text: str, machine: Machine, may_draft: bool) -> None:
+        self.name, self._text, self._machine = name, text, machine
+        self.is_draft = (
+            may_draft
+            and text.count("\n") <= _MAX_DRAFT_LINES
+            and not os.environ.get("KAIO_CPU_OPTIMISE")
+        )
+        self._loaded = [Loaded(machine.object_code(text, self.is_draft), machine)]
+        self.run = self._loaded[0].run
+        self._spent = 0.0
+
+    def charge(self, since: float) -> float:
+        """Count the time from `since` as spent running. Gives the time now."""
+        now = time.perf_counter()
+        self._spent += now - since
+        return now
+
+    def optimise_if_earned(self) -> None:
+        if self._spent > _DRAFT_SECONDS:
+            self.optimise()
+
+    def optimise(self) -> None:
+        if self.is_draft:
+            with timeline.span("compile", f"optimise {self.name} on cpu"):
+                loaded = Loaded(self._machine.object_code(self._text), self._machine)
+            self._loaded.append(loaded)
+            self.run, self.is_draft = loaded.run, False
