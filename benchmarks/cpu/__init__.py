@@ -5,9 +5,12 @@ from __future__ import annotations
 import inspect
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
@@ -20,6 +23,8 @@ from kaio_nb import backends
 Clock = Callable[[], float]
 _ROUNDS = 9
 _SECONDS_A_KERNEL = 2.0
+_EDITS = 3
+_SECONDS_OF_EDITS = 0.6  # for each runner and kernel
 _EDIT_SIDE = 128  # a lesson's data is small, so compiling is most of the wait
 
 
@@ -53,10 +58,14 @@ def main(side: int, names: Sequence[str], one_core: bool) -> None:
     def chosen(side: int) -> list[Case]:
         return [case for case in cases(side) if not names or case.name in names]
 
-    times = {case.name: _kernel_times(runners, case, clock) for case in chosen(side)}
+    with mock.patch.dict(os.environ, KAIO_CPU_OPTIMISE="1"):  # so that this is the code verified
+        times = {case.name: _kernel_times(runners, case, clock) for case in chosen(side)}
     _table("kernel time", runners, times)
     times = {case.name: _edit_times(runners, case, clock) for case in chosen(_EDIT_SIDE)}
     _table("edit to result", runners, times)
+    if sys.platform != "win32":
+        sys.stdout.flush()
+        subprocess.run([sys.executable, "-m", "benchmarks.cpu.memory"], check=True)
 
 
 def _verified(runner: peers.Peer, case: Case) -> peers.Runnable | None:
@@ -82,16 +91,25 @@ def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> li
 
 
 def _edit_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:
+    samples: list[list[float]] = [[] for _ in runners]
+    for _ in range(_EDITS):
+        for runner, own in zip(runners, samples, strict=True):
+            if sum(own) < _SECONDS_OF_EDITS:
+                own.append(_edit_time(runner, case, clock))
+    return [statistics.median(own) or None for own in samples]
+
+
+def _edit_time(runner: peers.Peer, case: Case, clock: Clock) -> float:
     """From source text to a result, with no cache. Peers compile in other processes too."""
-    times: list[float | None] = []
-    for runner in runners:
-        start, children = clock(), sum(os.times()[2:4])
-        runnable = runner.build(case)
-        if runnable:
-            runnable.run()
-        elsewhere = sum(os.times()[2:4]) - children if clock is time.process_time else 0.0
-        times.append(clock() - start + elsewhere if runnable else None)
-    return times
+    start, children = clock(), sum(os.times()[2:4])
+    runnable = runner.build(case)
+    if not runnable:
+        return 0.0
+    runnable.run()
+    elsewhere = sum(os.times()[2:4]) - children if clock is time.process_time else 0.0
+    seconds = clock() - start + elsewhere
+    case.verify(runnable.result(), runner.name)
+    return seconds
 
 
 def _table(title: str, runners: Sequence[peers.Peer], times: dict[str, list[float | None]]) -> None:
