@@ -28,6 +28,8 @@ from kaio_nb.ir.nodes import (
 )
 from kaio_nb.ir.values import Access, Axis, Buffer, Operand, Slot, Temp
 
+_NESTING = frozenset((If, Block, Loop, For))
+
 
 def bodies(statement: Statement) -> tuple[Body, ...]:
     if isinstance(statement, If):
@@ -43,8 +45,9 @@ def walk(body: Body) -> Iterator[Statement]:
     while pending:
         statement = pending.pop()
         yield statement
-        for nested in reversed(bodies(statement)):
-            pending.extend(reversed(nested))
+        if type(statement) in _NESTING:
+            for nested in reversed(bodies(statement)):
+                pending.extend(reversed(nested))
 
 
 def defined(statement: Statement) -> Temp | None:
