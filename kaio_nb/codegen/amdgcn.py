@@ -30,7 +30,8 @@ def write(function: ir.Function, arch: str | None = None) -> Listing:
     written = writer.write(function, hip.DIALECT, hosted=True)
     options = (*hiprtc.OPTIONS, *hiprtc.WITH_ASSEMBLY)
     assembly = hiprtc.compile_program(written.listing.text, arch, options).assembly
-    figures = re.findall(r"^; (\w+): (\d+)", assembly.partition("; Kernel info:")[2], re.M)
+    summary = assembly.partition("; Kernel info:")[2].partition("\n\t")[0]
+    figures = re.findall(r"^; (\w+): (\d+)", summary, re.M)
     head = [
         f"{written.entry} for {arch}, with waves of {function.warp_size}",
         *(f"{_FIGURES[key]}: {value}" for key, value in figures if key in _FIGURES),

@@ -33,17 +33,18 @@ def fusable_products(statements: list[ir.Statement]) -> set[ir.Operand]:
         for s in statements
     ):
         return set()
-    loaded = {_region(s.access.buffer) for s in statements if isinstance(s, ir.Load)}
+    loaded = {region(s.access.buffer) for s in statements if isinstance(s, ir.Load)}
     return {
         operand
         for s in statements
         if not (isinstance(s, ir.Op) and s.name in _OPAQUE)
-        and not (isinstance(s, ir.Store) and _region(s.access.buffer) not in loaded)
+        and not (isinstance(s, ir.Store) and region(s.access.buffer) not in loaded)
         for operand in ir.operands(s)
     }
 
 
-def _region(buffer: ir.Buffer) -> object:
+def region(buffer: ir.Buffer) -> object:
+    """Buffers that may overlap have the same one."""
     return buffer.group if buffer.space == "global" else buffer
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kaio_nb import ir
 from kaio_nb.codegen.cpp import names
@@ -73,6 +74,24 @@ class Code:
         self.indent += INDENT
         yield
         self.indent = self.indent.removesuffix(INDENT)
+
+    def join_else_and_if(self, start: int) -> bool:
+        """Make `} else if` of the line before `start`, if all that follows is one `if`."""
+        lines, inner = self.lines[start:], self.indent + INDENT
+        outermost = [
+            at
+            for at, line in enumerate(lines)
+            if not line.text.removeprefix(inner).startswith((" ", "//", "} else"))
+        ]
+        if len(outermost) != 2 or not re.fullmatch(r" *if \(.*\{", lines[outermost[0]].text):
+            return False
+        at, head = outermost[0], lines[outermost[0]]
+        self.lines[start - 1 :] = [
+            replace(head, text=f"{self.indent}}} else {head.text.lstrip()}"),
+            *lines[:at],
+            *(replace(line, text=line.text.removeprefix(INDENT)) for line in lines[at + 1 :]),
+        ]
+        return True
 
     def literal(self, c: ir.Const) -> Expression:
         type, value, dialect = c.type, c.value, self.dialect

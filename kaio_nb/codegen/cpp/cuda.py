@@ -20,6 +20,7 @@ class Cuda(Dialect):
     name = "cuda"
     helper_files = ("numbers.h", "threads.h", "cuda.h")
     staging = Staging(48 * 1024)
+    splits_loops = True
     unfused: ClassVar[Mapping[ir.Scalar, str]] = {ir.F32: "__fmul_rn", ir.F64: "__dmul_rn"}
 
     def preamble(self, function: ir.Function, code: str) -> Iterator[str]:

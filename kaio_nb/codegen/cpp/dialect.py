@@ -79,6 +79,7 @@ class Dialect:
     inline: ClassVar[str] = "__device__ inline"
     restrict: ClassVar[str] = " __restrict__"
     long_suffix: ClassVar[str] = "ll"
+    splits_loops: ClassVar[bool] = False  # it may unroll one so that lanes run different copies
     has_goto: ClassVar[bool] = True
     has_stdio: ClassVar[bool] = True
     functions: ClassVar[Functions] = _FUNCTIONS
@@ -164,22 +165,20 @@ class Dialect:
         args: Sequence[Expression],
         bitcast: Callable[[Expression, ir.Scalar, ir.Scalar], Expression],
     ) -> tuple[Expression, ir.Scalar]:
-        """What has no overload for the element's type is done on its bits."""
+        """The call and its type. What has no overload for the element is done on its bits."""
         type, action = s.access.type, s.name.removeprefix("atomic_")
         if type.is_float and action in ("min", "max"):
-            return call(f"kaio_{s.name}", address, *args)
+            return call(f"kaio_{s.name}", address, *args), type
         function = "atomicCAS" if action == "cas" else f"atomic{action.title()}"
         if type.is_float:
             is_direct = action == "add" or (action == "exch" and type is ir.F32)
         else:
             is_direct = type is not ir.I64 or action in ("min", "max")
         if is_direct:
-            return call(function, address, *args)
+            return call(function, address, *args), type
         word = ir.integer(type.size, signed=False)
         words = (bitcast(arg, type, word) for arg in args)
-        return bitcast(
-            call(function, converted(f"{self.types[word]}*", address), *words), word, type
-        )
+        return call(function, converted(f"{self.types[word]}*", address), *words), word
 
 
 def listed(start: str, parameters: Sequence[tuple[str, bool]]) -> Iterator[tuple[str, bool]]:

@@ -66,9 +66,9 @@ class Hip(Dialect):
         address: Expression,
         args: Sequence[Expression],
         bitcast: Callable[[Expression, ir.Scalar, ir.Scalar], Expression],
-    ) -> Expression:
+    ) -> tuple[Expression, ir.Scalar]:
         if s.access.type is ir.F16:
-            return call("kaio_atomic_add", address, *args)
+            return call("kaio_atomic_add", address, *args), ir.F16
         return super().atomic(s, address, args, bitcast)
 
 

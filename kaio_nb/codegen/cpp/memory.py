@@ -198,10 +198,14 @@ class Memory:
     def store(self, s: ir.Store) -> tuple[str, Expression]:
         """The two sides of the assignment."""
         type, word = s.access.type, self._word(s)
-        place, value = self._place(s.access, word if self._is_volatile(s) else None), self.code.raw(s.value)
+        place, value = (
+            self._place(s.access, word if self._is_volatile(s) else None),
+            self.code.raw(s.value),
+        )
         return place.text, value if type is ir.BOOL else self.arithmetic.bitcast(value, type, word)
 
     def atomic(self, s: ir.Atomic) -> Expression:
         address = Expression(f"&{self._place(s.access)}", UNARY)
         args = [self.code.value(arg) for arg in s.args]
-        return self.dialect.atomic(s, address, args, self.arithmetic.bitcast)
+        old, type = self.dialect.atomic(s, address, args, self.arithmetic.bitcast)
+        return self.arithmetic.bitcast(old, type, s.dest.type) if self.code.uses[s.dest] else old

@@ -181,7 +181,7 @@ class Metal(Dialect):
         address: Expression,
         args: Sequence[Expression],
         bitcast: Callable[[Expression, ir.Scalar, ir.Scalar], Expression],
-    ) -> Expression:
+    ) -> tuple[Expression, ir.Scalar]:
         """Floats have an atomic type only in device memory, and it has no min or max."""
         type, space = s.access.type, s.access.buffer.space
         action = s.name.removeprefix("atomic_")
@@ -189,12 +189,12 @@ class Metal(Dialect):
         word = type if is_direct and action != "cas" else ir.U32
         address = converted(f"{self.spaces[space]}atomic_{self.types[word]}*", address)
         if not is_direct and action in ("add", "min", "max"):
-            return call(f"kaio_{s.name}", address, *args)
+            return call(f"kaio_{s.name}", address, *args), type
         words = [bitcast(arg, type, word) for arg in args]
         if action == "cas":
-            return bitcast(call("kaio_atomic_cas", address, *words), word, type)
+            return call("kaio_atomic_cas", address, *words), word
         function = f"atomic_{'exchange' if action == 'exch' else f'fetch_{action}'}_explicit"
-        return bitcast(call(function, address, *words, "memory_order_relaxed"), word, type)
+        return call(function, address, *words, "memory_order_relaxed"), word
 
 
 DIALECT = Metal()

@@ -36,7 +36,7 @@ _GLOBALS = """
 _PATTERNS = (
     rf"f?({'|'.join(_MATHS.split())})f?",
     r"atomic([A-Z]\w*|_\w+_explicit|_u?int|_float)|(simd|memory_order)_\w+|threadgroup_barrier",
-    r"\w+_t|_\w*|\w*__\w*",
+    r"(u?int\w+|size|ptrdiff|w?char\d*)_t|_\w*|\w*__\w*",
     r"NAN|INFINITY|NULL|EOF|BUFSIZ|MAXFLOAT|NDEBUG|\w+_(MAX|MIN)|(M|FLT|DBL|FP|HUGE|CUDA|HIP)_\w+",
 )
 _RESERVED = "|".join([*_KEYWORDS.split(), *_PLATFORMS.split(), *_PATTERNS])

@@ -51,3 +51,17 @@ template <typename T> $inline float kaio_sticky_float(T x) {
     for (; size >> 24; scale *= 2) size = size >> 1 | (size & 1);
     return x < 1 && x != 0 ? -float(size * scale) : float(size * scale);
 }
+
+// Python's a % b for floats, which has the sign of b.
+template <typename Float> $inline Float kaio_float_mod(Float a, Float b) {
+    Float rest = fmod(a, b);
+    return rest == 0 ? copysign(Float(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Python's a // b for floats. Taking the remainder off first keeps a / b from rounding up.
+template <typename Float> $inline Float kaio_float_floordiv(Float a, Float b) {
+    if (b == 0) return a / b;
+    Float rest = fmod(a, b), close = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    if (close == 0) return copysign(Float(0), a / b);
+    return floor(close) + (close - floor(close) > Float(0.5f));
+}

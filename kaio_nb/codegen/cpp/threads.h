@@ -2,9 +2,9 @@
 
 // Rounds a double to odd, so that rounding the float to 16 bits is like rounding just once.
 $inline float kaio_odd_float(double x) {
-    float near = float(x);
-    if (near == x || x != x) return near;
-    return __uint_as_float((__float_as_uint(near) - (fabsf(near) > fabs(x))) | 1);
+    float close = float(x);
+    if (close == x || x != x) return close;
+    return __uint_as_float((__float_as_uint(close) - (fabsf(close) > fabs(x))) | 1);
 }
 
 $inline unsigned kaio_thread_number() {

@@ -276,6 +276,8 @@ class _Writer:
         else:
             self.innermost = s.label
             head, end = ("do {", "} while (false);") if isinstance(s, ir.Block) else (head, "}")
+        if self.dialect.splits_loops and _has_uneven_warps(s):
+            code.line("#pragma unroll 1")
         code.line(head)
         with code.indented():
             rest = self.loop_test(s) if isinstance(s, ir.Loop) else s.body
@@ -331,6 +333,14 @@ class _Writer:
             code.lines[start:] = [Line(code.indent + "{", s.span), *inner]
             code.close("}", s.span)
             code.close(f"{label}:;", s.span)
+
+
+def _has_uneven_warps(s: Construct) -> bool:
+    """Whether it is a loop with warp operations, which lanes may leave after different turns."""
+    return not isinstance(s, ir.Block) and any(
+        isinstance(t, (ir.Together, ir.Barrier)) and isinstance(t.members, ir.Temp)
+        for t in ir.walk(s.body)
+    )
 
 
 def _assignment(place: str, value: Expression) -> str:
