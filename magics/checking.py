@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kaio_nb.errors import KernelError
@@ -25,8 +28,31 @@ def check_launch(call: Call, asked: bool, copy_limit: int) -> tuple[Report | Non
         return None, ["Not checked: the device arrays are too large to copy. `--check` insists."]
     synchronize()  # An earlier launch's fault is raised here, where it cannot be taken for ours.
     try:
-        return call.check(DEFAULT_BUDGET), []
+        with _compiling_meanwhile(call):
+            return call.check(DEFAULT_BUDGET), []
     except KernelError as error:
         return None, [f"Not checked: {error.message}."]
     except MemoryError:
         return None, ["Not checked: there is too little memory."]
+
+
+@contextlib.contextmanager
+def _compiling_meanwhile(call: Call) -> Iterator[None]:
+    """The driver and LLVM compile without the GIL, so the checker can run beside them.
+
+    Synchronize first: loading waits for earlier launches, which only this thread can interrupt.
+    """
+    if not call.backend.optimises:
+        yield
+        return
+
+    def load() -> None:
+        with contextlib.suppress(Exception):  # the launch meets the same error, and raises it
+            call.load()
+
+    thread = threading.Thread(target=load, name="kaio_nb-compile", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +13,7 @@ from kaio_nb.widgets.view import Launch, Run
 
 from kaio_nb import ir
 from kaio_nb.errors import BackendUnavailable
-from kaio_nb.runtime import Call, Result, Snapshot, synchronize
+from kaio_nb.runtime import Call, Result, Snapshot
 from kaio_nb.runtime.regions import copy_bytes
 
 from . import results
@@ -102,10 +100,9 @@ def launch(
             "The arrays are larger than `KernelMagics.snapshot_bytes`, so no copy was kept: the "
             "cell cannot be undone, and a re-run starts from the last run's output."
         )
-    with _compiling_meanwhile(call, options):
-        start = time.perf_counter()
-        call, report, notes = checked_call(call, options)
-        check_seconds = time.perf_counter() - start
+    start = time.thread_time()
+    call, report, notes = checked_call(call, options)
+    check_seconds = time.thread_time() - start
     result = call.run()
     warnings += [f"{note[:1].upper()}{note[1:]}." for note in result.notes]
 
@@ -144,24 +141,6 @@ def launch(
     is_small = check_seconds * math.prod(call.grid) < _SIMULATION_SECONDS * checked_blocks
     launched = Launched(call, options, snapshot, constants, fingerprints, result.seconds, is_small)
     return run, record, launched
-
-
-@contextlib.contextmanager
-def _compiling_meanwhile(call: Call, options: Options) -> Iterator[None]:
-    """The driver and LLVM compile without the GIL, so the checker can run beside them."""
-    if options.check is False or not call.backend.optimises or 0 in call.grid:
-        yield
-        return
-
-    def load() -> None:
-        with contextlib.suppress(Exception):  # the launch meets the same error, and raises it
-            call.load()
-
-    synchronize()  # loading waits for earlier launches, which only this thread can interrupt
-    thread = threading.Thread(target=load, name="kaio_nb-compile", daemon=True)
-    thread.start()
-    yield
-    thread.join()
 
 
 def checked_call(call: Call, options: Options) -> tuple[Call, Report | None, list[str]]:
