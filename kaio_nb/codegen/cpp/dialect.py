@@ -29,7 +29,7 @@ _MATHS = {
 _FUNCTIONS: Functions = {
     **COMMON_FUNCTIONS,
     **{(name, ir.F32): f"{spelling}f" for name, spelling in _MATHS.items()},
-    # Ours stays finite up to the largest double, and NVRTC's was seen not to.
+    # Ours stays finite up to the largest double, which a platform's hypot may round past.
     **{(name, ir.F64): spelling for name, spelling in _MATHS.items() if name != "hypot"},
     **{(f"fast_{name}", ir.F32): f"__{name}f" for name in ("exp", "log", "log2", "sin", "cos")},
     ("fast_exp2", ir.F32): "exp2f",

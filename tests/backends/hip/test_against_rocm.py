@@ -22,12 +22,15 @@ struct any_pointer;
 template <typename Ours, typename Theirs> constexpr bool fits() {
     if constexpr (std::is_same_v<Ours, any_pointer>) return std::is_pointer_v<Theirs>;
     else if constexpr (std::is_pointer_v<Ours>)
-        return std::is_pointer_v<Theirs> && fits<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
-    else return std::is_same_v<Ours, Theirs> || (std::is_enum_v<Theirs> && sizeof(Ours) == sizeof(Theirs));
+        return std::is_pointer_v<Theirs>
+            && fits<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+    else return std::is_same_v<Ours, Theirs>
+        || (std::is_enum_v<Theirs> && sizeof(Ours) == sizeof(Theirs));
 }
 template <typename... Ours> struct takes {
-    template <typename... Theirs> static constexpr bool all() { return (fits<Ours, Theirs>() && ...); }
-    template <typename... Theirs> static constexpr bool of(hipError_t (*)(Theirs...)) { return all<Theirs...>(); }
+    template <typename... Theirs> static constexpr bool of(hipError_t (*)(Theirs...)) {
+        return (fits<Ours, Theirs>() && ...);
+    }
 };
 """
 C_TYPES = {

@@ -95,3 +95,28 @@ def test_limits_are_errors_that_name_them(gpu):
         gpu.allocate(2**40)
     with pytest.raises(kaio_nb.LaunchError, match="8,589,934,592 threads along x"):
         kaio_nb.compile(DOUBLE).launch(np.ones(1, "f4"), grid=2**25, block=256, backend="hip")
+
+
+def test_a_kernel_that_counts_in_bytes_runs(gpu):
+    source = """
+    .version 7.0
+    .target sm_75
+    .address_size 64
+    .const .align 4 .b8 steps[8] = {1, 0, 0, 0, 2, 0, 0, 0};
+    .visible .entry k(.param .u64 x) {
+        .reg .b32 %r<6>;
+        .reg .b64 %x;
+        .shared .align 4 .b8 word[4];
+        ld.param.u64 %x, [x];
+        ld.global.u32 %r0, [%x];
+        st.shared.u32 [word], %r0;
+        ld.shared.u8 %r1, [word+1];
+        ld.const.u32 %r2, [steps+4];
+        add.u32 %r3, %r1, %r2;
+        st.global.u16 [%x+6], %r3;
+        ret;
+    }
+    """
+    x = np.array([0x04030201, 7], "u4")
+    kaio_nb.compile(source).launch(x, grid=1, block=1, backend="hip")
+    assert x.tolist() == [0x04030201, (2 + 2) << 16 | 7]
