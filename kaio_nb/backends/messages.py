@@ -12,6 +12,8 @@ from kaio_nb.backends.protocol import Launch, Outcome, Record
 from kaio_nb.errors import Dim3, KernelFault
 from kaio_nb.source import Span
 
+MAX_CHARACTERS = 8_000_000
+
 # How each language writes a branch, and an array's length.
 _GUARDS = {
     "python": ("if {}:", "len({name})"),
@@ -61,9 +63,14 @@ def printed(outcome: Outcome) -> str:
     records = sorted(outcome.prints, key=lambda record: (record.block, record.thread))
     if fault := outcome.fault:
         records = [r for r in records if (r.block, r.phase) <= (fault.block, fault.phase)]
-    text = "".join(
-        format_text(r.site.text, r.values) for r in records if isinstance(r.site, ir.Print)
-    )
+    pieces, room = [], MAX_CHARACTERS
+    for record in records:
+        if isinstance(record.site, ir.Print):
+            pieces.append(format_text(record.site.text, record.values))
+            if (room := room - len(pieces[-1])) < 0:
+                limit = f"a launch prints {MAX_CHARACTERS:,} characters at most"
+                return f"{''.join(pieces)[:MAX_CHARACTERS]}\n... and more: {limit}\n"
+    text = "".join(pieces)
     if outcome.prints_dropped and not fault:
         text += (
             f"... and {outcome.prints_dropped:,} more prints: a launch shows "

@@ -23,7 +23,7 @@ REGISTRY = {
     ),
 }
 
-_COMMENTS = re.compile(r'^[ \t]*/\*.*?\*/|""".*?"""', re.DOTALL | re.MULTILINE)
+_COMMENTS = re.compile(r'^[ \t]*/\*.*?(?:\*/|\Z)|""".*?"""', re.DOTALL | re.MULTILINE)
 
 
 def detect(text: str) -> str:

@@ -21,6 +21,7 @@ _LOOKALIKES = {
     "\u2264": ("a maths symbol", "<="),
     "\u2265": ("a maths symbol", ">="),
 }
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 # A Markdown fence around the whole source, as copied from a chat or a README.
 _FENCED = re.compile(r"(\s*)```[\w+]* *(\n.*\n) *```\s*", re.DOTALL)
 
@@ -35,10 +36,12 @@ def clean(text: str, name: str = "<kernel>") -> Source:
     text = text.replace("\r\n", "\n").translate(_PLAIN)
     fenced = _FENCED.fullmatch(text)
     source = Source(fenced[1] + fenced[2] if fenced else text, name)
-    if (place := source.text.find("\0")) >= 0:
+    if found := _NOT_TEXT.search(source.text):
+        what = "a NUL character" if found[0] == "\0" else "bytes that were not decoded"
+        shown = Source(_NOT_TEXT.sub("\ufffd", source.text), name)
         raise CompileError(
-            "the source holds a NUL character",
-            Span(source, source.text.count("\n", 0, place) + 1),
+            f"the source holds {what}",
+            Span(shown, source.text.count("\n", 0, found.start()) + 1),
             hint="the file may be binary, or saved as UTF-16; save it as UTF-8",
         )
     return source

@@ -29,10 +29,11 @@ class Lab:
     url: str
     token: str
 
-    def open(self, page, name, notebook):
+    def open(self, page, name, notebook, route=None):
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
-        page.goto(f"{self.url}lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
+        route = route or f"lab/workspaces/{name}/tree"
+        page.goto(f"{self.url}{route}/{name}.ipynb?token={self.token}")
         page.locator(".jp-Notebook .jp-Cell").first.wait_for()
         page.wait_for_function(
             "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
@@ -77,6 +78,7 @@ def lab(browser, tmp_path_factory):
         "--ip=127.0.0.1",
         "--port=0",
         "--expose-app-in-browser",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",

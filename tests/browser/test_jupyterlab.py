@@ -97,3 +97,14 @@ def test_an_exported_page_links_lines_with_no_script(browser, theme):
     row(long, "source", "C[row, col] = total").hover()
     expect(row(long, "target", "st.global")).to_be_in_viewport()
     page.close()
+
+
+def test_notebook_7_shows_the_panel_and_its_controls(lab, page):
+    pytest.importorskip("notebook")
+    cells = [new_code_cell(text) for text in (SETUP, SAXPY)]
+    lab.open(page, "classic", new_notebook(cells=cells), route="notebooks")
+    lab.command(page, "notebook:run-all-cells")
+    expect(page.locator(".kn-title").first).to_contain_text("grid 4 (inferred) · block 256")
+    controls = page.locator(".kn-controls")
+    controls.get_by_label("block", exact=True).select_option("64")
+    expect(controls).to_contain_text("grid 16 (inferred) · block 64")

@@ -93,3 +93,15 @@ def test_curly_quotes_are_named(source):
 def test_a_typographic_minus_is_named(source):
     with pytest.raises(kaio_nb.CompileError, match="typographic dash"):
         kaio_nb.compile(source.replace("+ 1", "\u2212 1").replace(", 1;", ", \u22121;"))
+
+
+def test_what_is_not_text_is_named(source):
+    for character, words in {"\0": "NUL", "\udc80": "not decoded"}.items():
+        with pytest.raises(kaio_nb.CompileError, match=words):
+            kaio_nb.compile(source.replace("É", character))
+
+
+@pytest.mark.timeout(60)
+def test_comments_that_never_close_are_refused_in_linear_time():
+    with pytest.raises(kaio_nb.CompileError):
+        kaio_nb.compile("/*\n" * 150_000)

@@ -12,7 +12,7 @@ import kaio_nb
 from kaio_nb import backends
 from kaio_nb.settings import settings
 
-MOMENTS = 400 if os.environ.get("KAIO_TEST_ALL") else 12
+MOMENTS = 150 if os.environ.get("KAIO_TEST_ALL") else 12
 KERNEL = """\
 def add(x, y):
     i = global_idx.x

@@ -61,3 +61,10 @@ def test_a_forked_worker_launches_or_is_told_why_not(backend):
         outcome = pool.apply_async(scaled, (scale, backend, 3, "i2")).get(timeout=60)
     assert outcome == (897 if backend in ("cpu", "sim") else kaio_nb.BackendUnavailable)
     assert scaled(scale, backend, 4) == 1196
+
+
+def test_a_flood_of_text_is_cut_and_says_so(capsys):
+    kaio_nb.compile(f"def k():\n    print('{'x' * 400_000}')").launch(grid=64, block=1024)
+    text = capsys.readouterr().out
+    assert len(text) < 8_000_100
+    assert text.endswith("a launch prints 8,000,000 characters at most\n")

@@ -1,5 +1,6 @@
 """The LLVM text and the assembly: what they call, how they access memory, and their spans."""
 
+import os
 import re
 
 import numpy as np
@@ -42,18 +43,19 @@ def test_neighbouring_elements_need_no_gather(block):
     assert "gather" not in text
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "arithmetic-bf16",
-        "arithmetic-casts-from-floats-uniform",
-        "atomics-half-floats-beside-each-other",
-    ],
-)
+LIBRARY_HUNGRY = [
+    "arithmetic-bf16",
+    "arithmetic-casts-from-floats-uniform",
+    "atomics-half-floats-beside-each-other",
+]
+
+
+@pytest.mark.parametrize("name", CASES if os.environ.get("KAIO_TEST_ALL") else LIBRARY_HUNGRY)
 @pytest.mark.parametrize("arch", ["x86-64-windows", "arm64-macos", "arm64-linux", "avx512-linux"])
 def test_code_for_other_computers_calls_only_what_the_loader_provides(arch, name):
     case = CASES[name]
-    call = plan(kaio_nb.compile(case.source), case.arguments(), case.grid, case.block, "cpu")
+    kernel = kaio_nb.compile(case.source)
+    call = plan(kernel, case.arguments(), case.grid, case.block, "cpu", case.shared_bytes)
     text = call.listing("asm", arch).text
     assert re.search(r"^_?run:", text, re.M)
     used = {symbol for match in CALL.findall(text) for symbol in match if symbol}

@@ -43,6 +43,16 @@ def test_tiled_matmul_with_mixed_types_and_device_arrays():
     assert np.array_equal(c[1].copy_to_host(np.empty(6)), (a @ a.T)[1])
 
 
+def test_as_cuda_array_shares_memory():
+    @cuda.jit()
+    def double(a):
+        a[cuda.grid(1)] *= 2
+
+    for array in (np.arange(4), kaio_nb.to_device(np.arange(4))):
+        double[1, 4](cuda.as_cuda_array(array))
+        assert np.asarray(array).tolist() == [0, 2, 4, 6]
+
+
 def test_arithmetic_is_64_bit_and_a_variable_may_be_unset(run):
     body = "x = f[0] + 1.0\nif i[0] < 0:\n    y = 1\no[0] = x - f[0]; o[1] = i[0] * i[0]; o[2] = y"
     arrays = {"f": np.float32([2**24]), "i": np.int32([2**20]), "o": np.ones(3, np.int64)}
