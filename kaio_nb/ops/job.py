@@ -21,7 +21,8 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 COMPLEX = ("complex64", "complex128")
 NUMBERS = ("bool", *INTEGERS, *FLOATS)
-_WORTH_TUNING = 1 << 20  # elements
+# Elements. Below this a launch is brief anyway, and above it the trials would copy too much.
+_WORTH_TUNING = range(1 << 20, 1 << 27)
 
 
 class Job:
@@ -139,7 +140,7 @@ class Job:
         `grid` takes what it names, as in `kaio_nb.autotune`, and is the same object at each call.
         """
         backend = self.backend
-        if not backend.is_gpu or args[0].size < _WORTH_TUNING:
+        if not backend.is_gpu or args[0].size not in _WORTH_TUNING:
             space = space[:1]
         candidates = tuple([(*candidate.items(), *constants.items()) for candidate in space])
         tuned(function, grid, candidates)(*args, backend=backend.name, checked=not backend.is_gpu)

@@ -83,7 +83,7 @@ def _bitonic(
 ) -> None:
     padded = power_of_two(x.shape[1])
     tile, most = max(padded, _SMALLEST_TILE), job.backend.limits.threads
-    space = [{"block": n} for n in dict.fromkeys(min(n, tile // 2, most) for n in (256, 128, 512))]
+    space = [{"block": n} for n in dict.fromkeys(min(n, tile // 2, most) for n in (128, 256, 64))]
     sizes = {"PLACES": places, "N": padded, "TILE": tile}
     job.tune(sort_short_rows, _tiles, space, x, out, **sizes, **constants)
 

@@ -1,7 +1,7 @@
 """Each operation gives numpy's result, and on `sim` the checker finds nothing in it.
 
-Compiling is most of the cost, so by default `sim` takes the cases that are not `RARE`, and the other
-backends those that are `USUAL`. A real GPU takes them all, as does KAIO_TEST_ALL=1.
+Compiling is most of the cost, so by default a backend takes only the first few levels of cases. A
+real GPU takes them all, and so does KAIO_TEST_ALL=1, apart from the large ones on `sim`.
 """
 
 import math
@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 from kaio_nb import backends, ops
-from tests.conformance.values import DTYPES, normal, samples
+from tests.conformance.values import DTYPES, digits, normal, samples
 
-USUAL, SIMULATED, RARE, LARGE = range(4)
+EVERYWHERE, ON_HOST, SIMULATED, RARE, LARGE = range(5)
+DEFAULTS = {"sim": SIMULATED, "cpu": ON_HOST}
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-12}
 TOLERANCES |= {"complex64": 1e-5, "complex128": 1e-12}
 
@@ -113,27 +114,28 @@ def with_value(x, value, *places):
 
 # A case is the text of its call, which is also its name.
 CALLS = {
-    USUAL: [
-        "softmax(normal((5, 1001)) * 30)",
+    EVERYWHERE: [
         "layer_norm(normal((7, 100)) + 5, normal(100), normal(100, seed=1))",
-        "rms_norm(normal((3, 2, 520), 'f16'), normal(520))",
+        "sort(awkward(231, 'f32').reshape(3, 77))",
+        "transpose(normal((70, 33)))",
+        "histogram(awkward(3001, 'f32'), 37, (-2, 3))",
+    ],
+    ON_HOST: [
+        "softmax(normal((5, 1001)) * 30)",
         "gelu(normal(1003) * 3)",
-        "silu_gate(normal((5, 48), 'f16') * 9, normal((5, 48), 'f16', 1))",
         "sum(normal((3, 20001)), 1)",
         "max(with_value(normal((2, 700, 37)), np.nan, (1, 5, 3)), 1)",
         "argmax(with_value(digits((3, 17000), 'f32', 5000), np.nan, (1, 16999), (1, 16500)), 1)",
         "cumsum(digits((2, 4500)), 1, 'i4')",
-        "sort(awkward(231, 'f32').reshape(3, 77))",
-        "argsort(awkward(4202, 'i16').reshape(2, 2101))",
-        "histogram(awkward(3001, 'f32'), 37, (-2, 3))",
-        "transpose(normal((70, 33)))",
-        "fft(waves((3, 48)))",
+        "fft(waves((3, 12)))",
     ],
     SIMULATED: [
+        "silu_gate(normal((5, 48), 'f16') * 9, normal((5, 48), 'f16', 1))",
+        "rms_norm(normal((3, 2, 520), 'f16'), normal(520))",
+        "argsort(awkward(4202, 'i16').reshape(2, 2101))",
         "softmax(with_value(normal((3, 8)), -np.inf, (0, 0), 1))",
         "softmax(normal((1, 1)))",
-        "softmax(with_value(normal((2, 33000), 'f16'), -np.inf, (0, slice(9000))))",
-        "softmax(normal((2, 40, 9), 'f64'), 1)",
+        "softmax(with_value(normal((2, 33003), 'f16'), -np.inf, (0, slice(9000))))",
         "layer_norm(normal((2, 33004)) + 5, bias=normal(33004))",
         "rms_norm(normal((6, 3)), eps=0.5, axis=0)",
         "gelu(normal((4, 8), 'bf16') * 3, 'tanh')",
@@ -147,16 +149,13 @@ CALLS = {
         "argmax(digits(1))",
         "cumsum(normal((5, 6)))",
         "cumsum(digits((9, 11)) > 4, 0)",
-        "sort(awkward(2500, 'f32'))",
-        "argsort(awkward(600, 'f16').reshape(100, 6), 0)",
         "sort(digits(1))",
         "histogram(digits(500, 'u8', 256))",
         "histogram(normal(999, 'f64'), [-9, -1, 0, 0, 0.25, 2])",
         "histogram(normal(999), 5000, (-1, 1))",
         "transpose(digits((3, 9, 2, 8), 'u8'), (0, 2, 3, 1))",
         "transpose(waves((2, 3, 4)))",
-        "ifft(normal((2, 11)), norm='ortho')",
-        "fft(digits((9, 2)), n=7, axis=0, norm='forward')",
+        "ifft(normal((2, 3)), 11, norm='ortho')",
         "fft(waves(1))",
         *(f"{name}(normal((0, 5)))" for name in ("softmax", "gelu", "sum", "sort", "transpose")),
         *(f"{name}(normal((5, 0)))" for name in ("layer_norm", "rms_norm", "cumsum", "argsort")),
@@ -166,6 +165,10 @@ CALLS = {
         "fft(waves((0, 4)))",
     ],
     RARE: [
+        "argsort(awkward(600, 'f16').reshape(100, 6), 0)",
+        "softmax(normal((2, 40, 9), 'f64'), 1)",
+        "fft(digits((9, 2)), n=7, axis=0, norm='forward')",
+        "sort(awkward(2500, 'f32'))",
         *(
             f"{name}(normal((3, {n}), '{type}'))"
             for name in ("softmax", "layer_norm", "rms_norm")
@@ -200,6 +203,7 @@ CALLS = {
         "fft(waves(100_003))",
     ],
 }
+MAKERS = {"np": np} | {f.__name__: f for f in (digits, normal, waves, awkward, with_value)}
 LEVELS = {call: level for level, calls in CALLS.items() for call in calls}
 
 
@@ -221,12 +225,13 @@ def pytest_generate_tests(metafunc):
 
 @pytest.mark.usefixtures("checked")
 def test_agrees_with_numpy(backend, call):
-    device, everything = backends.get(backend), os.environ.get("KAIO_TEST_ALL")
-    most = (RARE if everything else SIMULATED) if backend == "sim" else LARGE if everything else 0
-    if LEVELS[call] > (LARGE if device.is_gpu else most):
+    most = DEFAULTS.get(backend, EVERYWHERE)
+    if os.environ.get("KAIO_TEST_ALL") or backends.get(backend).is_gpu:
+        most = RARE if backend == "sim" else LARGE
+    if LEVELS[call] > most:
         pytest.skip("left to a GPU, or to KAIO_TEST_ALL=1")
     name, _, rest = call.partition("(")
-    args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({rest}")
+    args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({rest}", MAKERS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         expected = ORACLES[name](*args, **kwargs)

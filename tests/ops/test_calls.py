@@ -107,6 +107,7 @@ def test_another_librarys_gpu_arrays_are_used_in_place(library):
         ("random(3, 2**64)", "seed must be below"),
     ],
 )
-def test_bad_arguments_are_explained(call, message):
+def test_bad_arguments_are_explained(call, message, monkeypatch):
+    monkeypatch.setenv("KAIO_BACKEND", "sim")
     with pytest.raises(kaio_nb.LaunchError, match=message):
         eval(f"ops.{call}")

@@ -48,7 +48,7 @@ def resize_rows(x, out):
 
 
 def apply_chirp(x, out, n, sign, scale):
-    """Since 2jk = j**2 + k**2 - (k - j)**2, the transform is this, a convolution, and this again."""
+    """Since 2jk = j**2 + k**2 - (k - j)**2, a transform is this, a convolution, and this again."""
     row, k = divmod(global_idx.x, out.shape[1])
     if row < len(out):
         out[row, k] = x[row, k] * turn(sign * k * k, 2 * n) * scale if k < n else 0

@@ -119,9 +119,10 @@ def find_in_rows(x, before, values, places, chunk, better: const, T: const, TEAM
 
     winner = team_reduce(best, lambda a, b: b if beats(b, a, better) else a, TEAM)
     place = team_reduce(np.int32(NOWHERE if beats(winner, best, better) else place), min, TEAM)
+    column = start + int(place)  # a plain integer again, since a row may be too long for 32 bits
     if member == 0 and row_is_real:
         values[row, part] = winner
-        places[row, part] = before[row, start + place] if before.size else start + place
+        places[row, part] = before[row, column] if before.size else column
 
 
 def find_in_columns(x, before, values, places, chunk, better: const, T: const):

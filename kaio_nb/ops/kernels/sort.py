@@ -126,7 +126,8 @@ def move_by_digit(
     """
     row, tile = divmod(block_idx.x, ends.shape[2])
     thread, warp, start = thread_idx.x, thread_idx.x // warp_size, tile * DIGITS * ITEMS
-    first, length = start + (thread - lane_id) * ITEMS + lane_id, x.shape[1] - start
+    first = start + (thread - lane_id) * ITEMS + lane_id
+    length = min(x.shape[1] - start, DIGITS * ITEMS)
     items = load_tile(x, row, first, ITEMS)
 
     seen = shared((DIGITS // warp_size, DIGITS), i32)

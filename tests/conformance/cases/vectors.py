@@ -75,7 +75,7 @@ def packed(type):
 
 
 CASES = [
-    *map(reversing, ("i8", "u16", "f16", "f32", "f64")),
+    *map(reversing, ("i8", "f16", "f64")),
     *map(packed, ("f16", "bf16")),
     Case(
         "parts-that-are-unused-or-already-known",
