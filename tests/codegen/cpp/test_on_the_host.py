@@ -19,6 +19,8 @@ def runs_on(route, name):
     """The width of a wave changes only the code of threads that work together."""
     if "speed" in CASES[name].needs:  # minutes, for unoptimised fibers
         return False
+    if route == "metal" and CASES[name].fault and "progress" in CASES[name].needs:
+        return False  # nothing tells a waiting thread of the fault
     if route == "hip32":
         return name.startswith(("warps", "barriers")) or "warp32" in CASES[name].needs
     return route != "hip64" or "warp32" not in CASES[name].needs
