@@ -21,7 +21,8 @@ from kaio_nb.passes.whole_warps import fold_whole_warps
 def expand(function: ir.Function, target: Target) -> ir.Function:
     """Replace each operation that the target lacks with its definition, and change nothing else."""
     if has_intrinsics(function):
-        function = run(watch_intrinsics, function)
+        # A warp that lacks a lane only through its fault must not report that as well.
+        function = run(watch_intrinsics, run(fold_whole_warps, function))
     return run(inline_library, function, target)
 
 

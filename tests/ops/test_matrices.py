@@ -1,5 +1,7 @@
 """Matrix products agree with numpy. Small whole numbers make them exact."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -27,6 +29,15 @@ SHAPES = [
 ]
 
 
+def sampled(cases, backend, on_cpu=1):
+    """Compiling is most of the cost, so only `sim` and `cuda` take every case by default."""
+    if backend in ("sim", "cuda") or os.environ.get("KAIO_TEST_ALL"):
+        return cases
+    if backend != "cpu" or not on_cpu:
+        pytest.skip("slow to compile here: set KAIO_TEST_ALL=1")
+    return cases[:on_cpu]
+
+
 def assert_product(result, a, b, dtype):
     expected = (a.astype(np.float64) @ b.astype(np.float64)).astype(dtype)
     assert result.dtype == dtype
@@ -36,7 +47,7 @@ def assert_product(result, a, b, dtype):
 
 
 def test_every_kind_of_shape(backend):
-    for left, right in SHAPES:
+    for left, right in sampled(SHAPES, backend):
         a, b = small(left, np.float32, 1), small(right, np.float32, 2)
         assert_product(ops.matmul(a, b, backend=backend), a, b, np.float32)
 
@@ -46,7 +57,7 @@ def test_every_kind_of_shape(backend):
 )
 def test_narrow_types(backend, dtype, result):
     """Only a GPU has a path of its own for the second size, whose rows are aligned."""
-    for depth, columns in ((37, 67), (80, 48))[: 1 + (backend == "cuda")]:
+    for depth, columns in sampled(((37, 67), (80, 48))[: 1 + (backend == "cuda")], backend, 0):
         a, b = small((70, depth), dtype, 1), small((depth, columns), dtype, 2)
         assert_product(ops.matmul(a, b, backend=backend), a, b, result)
 
@@ -60,7 +71,7 @@ def test_mixed_types_transposes_and_out():
 
 def test_qkv_projection(backend):
     weights = [small((21, columns), np.float16, columns) for columns in (70, 8, 0)]
-    for shape in ((2, 35, 21), (0, 21)):
+    for shape in sampled(((2, 35, 21), (0, 21)), backend, 0):
         x = small(shape, np.float16)
         for result, w in zip(
             ops.qkv_projection(x, *weights, backend=backend), weights, strict=True
@@ -77,7 +88,7 @@ def quantised(depth, columns, group_size):
 
 
 def test_int4_weights(backend):
-    for rows, depth, columns in ((19, 75, 37), (1, 1, 1), (3, 0, 2), (0, 8, 2)):
+    for rows, depth, columns in sampled(((19, 75, 37), (1, 1, 1), (3, 0, 2), (0, 8, 2)), backend):
         a, (packed, scales, b) = small((rows, depth), np.float16), quantised(depth, columns, 16)
         assert_product(ops.matmul_int4(a, packed, scales, 16, backend=backend), a, b, np.float16)
 

@@ -135,6 +135,13 @@ class Checks:
             with self.marked():
                 self.out.emit("add.u32", self._phase, self._phase, "1")
 
+    def end_unless_whole(self, threads: int) -> None:
+        """A wgmma that lacks a thread is an illegal instruction, which would shut CUDA down."""
+        with self.marked():
+            out = self.out
+            live = out.compute("barrier.red.popc.u32", ir.U32, "1", out.operand(ir.TRUE))
+            out.emit("ret", when=out.compute("setp.ne.u32", ir.BOOL, live, str(threads)))
+
     def stubs(self) -> None:
         """Emit the code that failed checks jump to."""
         with self.marked():

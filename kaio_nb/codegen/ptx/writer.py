@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
+from functools import cached_property
 
 from kaio_nb import ir
 from kaio_nb.codegen import status, variables
@@ -231,6 +233,8 @@ class _Writer:
         lets a wgmma run on only while its accumulators stay where they are.
         """
         out, (text, _, described) = self.out, s.options
+        if "wgmma.mma_async" in text and self.may_lose_threads:
+            self.checks.end_unless_whole(math.prod(self.function.block or ()))
         values = {str(n): self.in_register(value) for n, value in enumerate(s.dests + s.args)}
         results = {values[str(n)]: n for n in range(len(s.dests))} if text.count(";") > 1 else {}
         for n, arg in enumerate(s.args, len(s.dests)):
@@ -247,6 +251,14 @@ class _Writer:
         text = re.sub(r"\$(\d+|b0|m)", lambda found: values.get(found[1], found[0]), text)
         for line in text.splitlines():
             out.verbatim(line.strip())
+
+    @cached_property
+    def may_lose_threads(self) -> bool:
+        """Whether a fault or an interrupt may end some threads of a block before the others."""
+        return any(not isinstance(site, ir.Print) for site in self.sites) or any(
+            isinstance(s, ir.Loop) or (isinstance(s, ir.For) and not s.brief)
+            for s in ir.walk(self.function.body)
+        )
 
     def in_register(self, value: ir.Operand) -> str:
         if isinstance(value, ir.Temp):

@@ -72,8 +72,11 @@ def k(a, out, culprits):
 """
 
 
+@pytest.mark.parametrize("ampere", [False, True])
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-def test_a_fault_while_copies_run_leaves_the_gpu_usable(backend):
+def test_a_fault_while_copies_run_leaves_the_gpu_usable(backend, ampere, monkeypatch):
+    if ampere and backends.get(backend).sm >= 80:
+        monkeypatch.setattr(backends.get(backend), "target", ptx.target_for("sm_80"))
     kernel = kaio_nb.compile(FAULTING)
     a, out = np.ones((128, 64), np.float16), np.zeros((128, 128), np.float32)
     for culprits in (1, 32, 128, 256):

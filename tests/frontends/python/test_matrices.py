@@ -56,6 +56,11 @@ def test_a_product_needs_a_whole_warp():
         launch(kernel("mma(c, a, b)"), block=20)
 
 
+def test_a_lane_that_faults_before_a_product_is_the_one_reported():
+    with pytest.raises(kaio_nb.KernelFault, match=r"y\[16, 0\] is out of bounds"):
+        launch(kernel("y[thread_idx.x, 0] = 1", "mma(c, a, b)"))
+
+
 def test_a_tile_has_16_rows_for_each_warp():
     with pytest.raises(kaio_nb.KernelFault, match="needs a block of 32 threads, not 64"):
         launch(kernel("mma_async(fragment((16, 16), f32), tiles[0], tiles[1])"), block=64)
