@@ -130,9 +130,10 @@ class Kernel:
         handle = None if stream is None else streams.handle_of(stream)
         missed = None
         if not kwargs and settings.intercept is None:
-            missed = self._repeats.launch(options, args, handle)
-            if missed is True:
+            outcome = self._repeats.launch(options, args, handle)
+            if outcome is True:
                 return
+            missed = outcome
         call = plan(self, self._match(args, kwargs), *options)
         self._run(call if handle is None else replace(call, stream=handle))
         if missed is not None:

@@ -50,7 +50,7 @@ def _cupy(array: Any) -> Glance:
 
 def _constant(value: Any) -> Glance:
     """By its repr, since Python equates 1 and True, and 0.0 and -0.0."""
-    return (type(value), repr(value)), None, None
+    return (id(type(value)), repr(value)), None, None
 
 
 def _tuple(items: tuple[Any, ...]) -> Glance | None:

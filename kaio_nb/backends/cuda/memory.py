@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import mmap
 import os
 import sys
@@ -25,7 +26,7 @@ _PIN_BYTES = 12 << 20  # from here on, pinning the user's pages beats the driver
 _TOUCH_BYTES = 32 << 20  # arrays this large come straight from the system, with no pages yet
 _TOUCH_THREADS = 8
 
-_now_pinned: set[int] = set()
+_now_pinned: set[tuple[int, int]] = set()
 
 
 class Allocator:
@@ -107,16 +108,18 @@ def upload(queue: Queue, address: int, data: Bytes) -> None:
     with queue.context:
         queue.drain()  # the copy would wait too, but could not be interrupted
         with pinned(queue.context, data):
-            queue.context.call(driver.cuMemcpyHtoD, address, data.ctypes.data, data.size)
+            for offset, host, size in _pieces(data):
+                queue.context.call(driver.cuMemcpyHtoD, address + offset, host, size)
 
 
 def download(queue: Queue, address: int, out: Bytes) -> None:
     with queue.context:
-        if out.size >= _TOUCH_BYTES and out.ctypes.data not in _now_pinned:
+        if out.size >= _TOUCH_BYTES and _whole_pages(out) not in _now_pinned:
             _touch(out)
         queue.drain()
         with pinned(queue.context, out):
-            queue.context.call(driver.cuMemcpyDtoH, out.ctypes.data, address, out.size)
+            for offset, host, size in _pieces(out):
+                queue.context.call(driver.cuMemcpyDtoH, host, address + offset, size)
 
 
 def _touch(out: Bytes) -> None:
@@ -133,16 +136,30 @@ def _helpers() -> ThreadPoolExecutor:
 @contextlib.contextmanager
 def pinned(context: Context, data: Bytes) -> Iterator[None]:
     """The driver refuses some pages, such as read-only or pinned ones. They are copied as is."""
-    address = data.ctypes.data
-    if data.size < _PIN_BYTES or address in _now_pinned:
+    pages = start, end = _whole_pages(data)
+    if data.size < _PIN_BYTES or pages in _now_pinned:
         yield
         return
     with context:
         try:
-            if not driver.cuMemHostRegister(address, data.size, 0)[0]:
-                _now_pinned.add(address)
+            if not driver.cuMemHostRegister(start, end - start, 0)[0]:
+                _now_pinned.add(pages)
             yield
         finally:
-            if address in _now_pinned:
-                _now_pinned.discard(address)
-                driver.cuMemHostUnregister(address)
+            if pages in _now_pinned:
+                _now_pinned.discard(pages)
+                driver.cuMemHostUnregister(start)
+
+
+def _whole_pages(data: Bytes) -> tuple[int, int]:
+    """Only these are pinned, since the pages at its ends may hold parts of other arrays."""
+    start, end = data.ctypes.data, data.ctypes.data + data.size
+    return start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+
+
+def _pieces(data: Bytes) -> Iterator[tuple[int, int, int]]:
+    """Each one's offset, address and size. None lies partly in pinned pages."""
+    start, end = data.ctypes.data, data.ctypes.data + data.size
+    cuts = {edge for pages in list(_now_pinned) for edge in pages if start < edge < end}
+    for low, high in itertools.pairwise([start, *sorted(cuts), end]):
+        yield low - start, low, high - low

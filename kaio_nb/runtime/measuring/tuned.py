@@ -9,6 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from kaio_nb import cache, ir
 from kaio_nb.errors import BackendUnavailable, KernelError, LaunchError
 from kaio_nb.runtime import arguments, devices
@@ -241,13 +243,13 @@ def _rule_key(rule: object) -> object:
     return code.co_code, code.co_names, [c for c in code.co_consts if not hasattr(c, "co_code")]
 
 
-def _glance(value: Any) -> Hashable:
+def _glance(value: Any) -> Any:
     """Arguments that look alike here have the same winner."""
     kind = type(value)
     if kind is DeviceArray:
         return value._form
-    if kind is float:
-        return None
+    if isinstance(value, (float, np.floating)):
+        return kind
     if (extents := getattr(value, "shape", None)) is not None and kind is not type:
         strides = value.stride() if hasattr(kind, "stride") else getattr(value, "strides", None)
         where = str(getattr(value, "device", ""))

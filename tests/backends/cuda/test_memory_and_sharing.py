@@ -46,6 +46,17 @@ def test_large_copies_work_from_any_kind_of_host_memory(cuda, tmp_path):
         assert (kaio_nb.to_device(host, backend="cuda").numpy() == host).all()
 
 
+def test_large_neighbours_in_one_host_buffer_go_there_and_back(cuda):
+    size = N // 4 + 3
+    x, y, z = data = np.arange(3 * size, dtype="i4").reshape(3, size)
+    expected = np.stack([x, x + z, z])
+    add = kaio_nb.compile(
+        "def add(x, y, z):\n    i = global_idx.x\n    if i < len(y):\n        y[i] = x[i] + z[i]"
+    )
+    add.launch(x, y, z, backend="cuda")
+    assert (data == expected).all()
+
+
 def test_torch_work_is_ordered_with_ours_on_any_stream(cuda):
     torch = pytest.importorskip("torch")
     double = kaio_nb.compile(DOUBLE)
