@@ -240,7 +240,9 @@ class Cell:
             # The arrays are the exercise's, so the controls would have nothing to keep or undo.
             self._options = replace(options, widgets=False)
             self._memory.outputs.pop(kernel.name, None)
-            self._launch(plan_case(kernel, trial.case, options.backend or None), self._options)
+            call = plan_case(kernel, trial.case, options.backend or None)
+            note = "This launch is the case that failed, though with no race or fault."
+            self._launch(call, self._options, [] if verdict.passed else [note])
 
     def _launch(self, call: Call, options: Options, notes: Sequence[str] = ()) -> None:
         if options.quiet:

@@ -12,7 +12,7 @@ from kaio_nb.exercises.budgets import MEANINGS
 from .findings import pictures_html
 from .pictures.elements import example_html, mismatch_html
 from .preview import describe
-from .prose import warning_html
+from .prose import prose_html, warning_html
 from .styles import card
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def verdict_html(verdict: Verdict, explained: bool = True) -> str:
     """Unless `explained`, the problems are only drawn, since an error puts them in words."""
     trial = verdict.last
     sections = [
-        f"<div><div class=kn-title><span>{_MARKS[verdict.state]} {escape(verdict.headline)}</span> "
+        "<div><div class=kn-title>"
+        f"<span>{_MARKS[verdict.state]} {prose_html(verdict.headline)}</span> "
         f"<small class=kn-aside>{escape(verdict.title)}</small></div>{_cases(verdict)}</div>"
     ]
     if verdict.passed:
@@ -64,8 +65,8 @@ def _statement(case: Case) -> str:
         f"{name}: {describe(value)}" if isinstance(value, np.ndarray) else f"{name} = {value}"
         for name, value in case.arguments().items()
     )
-    text = f"The first case is {escape(str(case))}. It offers <code>{escape(arguments)}</code>."
+    text = f"The first case has {case.launch}, and offers <code>{escape(arguments)}</code>."
     if case.budget:
-        limits = "; ".join(f"{MEANINGS[name]}: {limit:g}" for name, limit in case.budget.items())
-        text += f" Its budget is {limits}."
+        limits = ", ".join(f"{MEANINGS[name]} ≤ {limit:g}" for name, limit in case.budget.items())
+        text += f"<br>Its budget: {limits}."
     return f"<div>{text}</div>"

@@ -36,8 +36,12 @@ class Case:
     def label(self) -> str:
         return ", ".join(f"{name} = {value}" for name, value in self.sizes.items())
 
+    @property
+    def launch(self) -> str:
+        return f"grid {shape.show(self.grid)}, block {shape.show(self.block)}"
+
     def __str__(self) -> str:
-        return f"{self.label} (grid {shape.show(self.grid)}, block {shape.show(self.block)})"
+        return f"{self.label} ({self.launch})"
 
     def arguments(self) -> dict[str, Any]:
         """Fresh, dense copies of all that a kernel may take. Pure outputs start as junk."""

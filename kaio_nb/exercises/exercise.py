@@ -86,7 +86,7 @@ class Exercise:
         return try_cases(self.title, kernel, list(self._cases()))
 
     def _cases(self) -> Iterator[Case]:
-        for seed, values in enumerate(zip(*self.sizes.values(), strict=True)):
+        for seed, values in enumerate(zip(*self.sizes.values(), strict=True), 1):
             yield self._case(dict(zip(self.sizes, values, strict=True)), seed)
 
     def _case(self, sizes: Mapping[str, Any], seed: int) -> Case:

@@ -29,8 +29,9 @@ class Mismatch:
     def __str__(self) -> str:
         elements = np.flatnonzero(self.wrong)
         missed = int(np.count_nonzero(self.writers.count[elements] == 0))
-        verb = "is" if len(elements) == 1 else "are"
-        first = f"{len(elements):,} of {self.wrong.size:,} in {self.name} {verb} wrong"
+        first = f"{self.name} is wrong"
+        if self.wrong.size > 1:
+            first += f" in {len(elements):,} of {self.wrong.size:,} elements"
         if 0 < missed < len(elements):
             first += f", and no thread wrote {missed:,} of those"
         lines = [f"{first}:", *map(self._describe, elements[:_LISTED].tolist())]

@@ -76,10 +76,12 @@ class Verdict:
     def headline(self) -> str:
         if self.passed:
             count = len(self.cases)
-            return f"{self.kernel} passes {'its case' if count == 1 else f'all {count} cases'}."
+            return f"`{self.kernel}` passes {'its case' if count == 1 else f'all {count} cases'}."
         if self.state == "not started":
-            return f"{self.kernel} does not write {' or '.join(self.last.case.expected)} yet."
-        return f"{self.kernel} fails with {self.last.case}."
+            return (
+                f"`{self.kernel}` writes nothing to `{'`, `'.join(self.last.case.expected)}` yet."
+            )
+        return f"`{self.kernel}` fails with {self.last.case}."
 
     def __str__(self) -> str:
         parts = [f"{self.title}: {self.headline}"]
