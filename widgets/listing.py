@@ -146,7 +146,8 @@ def _listing_rows(listing: Listing, links: _Links) -> str:
             attributes += f' title="{escape(sentence)}"'
         rows.append(f"<div{attributes}>{markup or ' '}</div>")
     # Open on the kernel's own work, with the declarations before it folded away.
-    first = next((number for number, line in enumerate(lines) if line.span.line), 0)
+    work = (n for n, line in enumerate(lines) if line.span.line and line.text.lstrip()[:1] != ".")
+    first = next(work, 0)
     if first > _MIN_FOLDED and len(rows) > _VISIBLE_LINES:
         summary = f"<summary><font color={GREY}>header: {first} lines</font></summary>"
         rows[:first] = [f"<details>{summary}{''.join(rows[:first])}</details>"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from textwrap import indent
 
 from kaio_nb.checker.trace import Trace
 from kaio_nb.source import Span
@@ -32,7 +33,9 @@ class Finding:
         places = [self.span]
         if self.other and (self.other.source, self.other.line) != (self.span.source, self.line):
             places = sorted([self.span, self.other], key=lambda span: span.line)
-        lines = [f"{self.kind}: {self.message}", *(span.excerpt() for span in places if span.line)]
+        width = max(len(str(span.line)) for span in places)
+        excerpts = (indent(s.excerpt(), " " * (width - len(str(s.line)))) for s in places if s.line)
+        lines = [f"{self.kind}: {self.message}", *excerpts]
         return "\n".join([*lines, f"  hint: {self.hint}"] if self.hint else lines)
 
     def __repr__(self) -> str:

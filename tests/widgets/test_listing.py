@@ -38,3 +38,12 @@ def test_a_huge_listing_is_cut_and_says_so():
     lines = (Line("add.s32 %r, %r, 1;" + " " * 10_000),) * (MAX_LINES + 1234)
     page = code_html(SOURCE, "python", Listing("ptx", lines), "ptx")
     assert "1,234 more lines" in page and len(page) < 1_000_000
+
+
+def test_a_shared_array_does_not_end_the_folded_header():
+    lines = (
+        Line("    .shared .b8 tile[128];", Span(SOURCE, 3)),
+        *[Line("    .reg .f32 %v;")] * 9,
+        *[Line("    ret;", Span(SOURCE, 3))] * 20,
+    )
+    assert "header: 10 lines" in code_html(SOURCE, "python", Listing("ptx", lines), "ptx")
