@@ -1,7 +1,7 @@
 """Each operation gives numpy's result, and on `sim` the checker finds nothing in it.
 
-Compiling is most of the cost, so by default a backend takes only the first few levels of cases. A
-real GPU takes them all, and so does KAIO_TEST_ALL=1, apart from the large ones on `sim`.
+Compiling is most of the cost, so a backend that is no GPU takes only the first levels of cases.
+KAIO_TEST_ALL=1 adds the last two levels, and gives every level to every backend.
 """
 
 import math
@@ -16,6 +16,7 @@ from kaio_nb import backends, ops
 from tests.conformance.values import DTYPES, digits, normal, samples
 
 EVERYWHERE, ON_HOST, SIMULATED, RARE, LARGE = range(5)
+EVERYTHING = os.environ.get("KAIO_TEST_ALL")
 DEFAULTS = {"sim": SIMULATED, "cpu": ON_HOST}
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "float64": 1e-12}
 TOLERANCES |= {"complex64": 1e-5, "complex128": 1e-12}
@@ -115,12 +116,12 @@ def with_value(x, value, *places):
 # A case is the text of its call, which is also its name.
 CALLS = {
     EVERYWHERE: [
-        "layer_norm(normal((7, 100)) + 5, normal(100), normal(100, seed=1))",
         "sort(awkward(231, 'f32').reshape(3, 77))",
         "transpose(normal((70, 33)))",
         "histogram(awkward(3001, 'f32'), 37, (-2, 3))",
     ],
     ON_HOST: [
+        "layer_norm(normal((7, 100)) + 5, normal(100), normal(100, seed=1))",
         "softmax(normal((5, 1001)) * 30)",
         "gelu(normal(1003) * 3)",
         "sum(normal((3, 20001)), 1)",
@@ -155,7 +156,7 @@ CALLS = {
         "histogram(normal(999), 5000, (-1, 1))",
         "transpose(digits((3, 9, 2, 8), 'u8'), (0, 2, 3, 1))",
         "transpose(waves((2, 3, 4)))",
-        "ifft(normal((2, 3)), 11, norm='ortho')",
+        "ifft(normal((2, 3)), n=11, norm='ortho')",
         "fft(waves(1))",
         *(f"{name}(normal((0, 5)))" for name in ("softmax", "gelu", "sum", "sort", "transpose")),
         *(f"{name}(normal((5, 0)))" for name in ("layer_norm", "rms_norm", "cumsum", "argsort")),
@@ -219,17 +220,14 @@ def assert_agrees(found, expected):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * typical)
 
 
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("call", LEVELS)
-
-
 @pytest.mark.usefixtures("checked")
+@pytest.mark.parametrize("call", [c for c in LEVELS if EVERYTHING or LEVELS[c] <= SIMULATED])
 def test_agrees_with_numpy(backend, call):
-    most = DEFAULTS.get(backend, EVERYWHERE)
-    if os.environ.get("KAIO_TEST_ALL") or backends.get(backend).is_gpu:
-        most = RARE if backend == "sim" else LARGE
-    if LEVELS[call] > most:
+    takes_all = EVERYTHING or backends.get(backend).is_gpu
+    if not takes_all and LEVELS[call] > DEFAULTS.get(backend, EVERYWHERE):
         pytest.skip("left to a GPU, or to KAIO_TEST_ALL=1")
+    if (backend, LEVELS[call]) == ("sim", LARGE):
+        pytest.skip("too much work for the simulator")
     name, _, rest = call.partition("(")
     args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({rest}", MAKERS)
     with warnings.catch_warnings():

@@ -111,3 +111,10 @@ def test_bad_arguments_are_explained(call, message, monkeypatch):
     monkeypatch.setenv("KAIO_BACKEND", "sim")
     with pytest.raises(kaio_nb.LaunchError, match=message):
         eval(f"ops.{call}")
+
+
+@pytest.mark.parametrize("backend", ["wgpu"], indirect=True)
+def test_an_adapter_with_no_64_bit_types_gives_narrower_indices(backend, monkeypatch):
+    monkeypatch.setattr(kaio_nb.backends.get(backend), "features", frozenset())
+    places = ops.argmax(X[:, :4], 1, backend=backend)
+    assert (places.dtype, places.tolist()) == (np.int32, X[:, :4].argmax(1).tolist())

@@ -119,7 +119,8 @@ def find_in_rows(x, before, values, places, chunk, better: const, T: const, TEAM
 
     winner = team_reduce(best, lambda a, b: b if beats(b, a, better) else a, TEAM)
     place = team_reduce(np.int32(NOWHERE if beats(winner, best, better) else place), min, TEAM)
-    column = start + int(place)  # a plain integer again, since a row may be too long for 32 bits
+    # A row may be too long for an i32. The `%` lets the compiler see when it is not.
+    column = start + int(place) % chunk
     if member == 0 and row_is_real:
         values[row, part] = winner
         places[row, part] = before[row, column] if before.size else column
