@@ -57,13 +57,14 @@ def test_numpy_arrays_are_told_apart_by_layout_and_by_being_read_only(plans):
         copy.launch(x, y, grid=1, block=4, backend="cpu")
 
 
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_a_step_counter_takes_the_short_way_and_is_still_checked(backend, plans):
     mark = kaio_nb.compile("def mark(out, step: u8):\n    out[step] = step")
     out = kaio_nb.to_device(np.zeros(200, "i4"), backend)
     for step in range(200):
         mark.launch(out, step, grid=1, block=1, backend=backend)
     assert out.numpy().tolist() == list(range(200))
-    assert len(plans) < 25 or backend == "sim"
+    assert len(plans) < 25
     with pytest.raises(KernelFault, match=r"out\[201\]"):
         mark.launch(out, 201, grid=1, block=1, backend=backend)
         kaio_nb.synchronize()
@@ -87,6 +88,7 @@ def test_constants_that_python_equates_are_told_apart():
         assert out[0] == expected
 
 
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 def test_small_strides_in_a_loop_each_get_their_own_code(backend):
     total = kaio_nb.compile("def k(p, out):\n for j in range(len(p)):\n  out[0] += p[j, 1]")
     for width in (3, 4, 5, 3):

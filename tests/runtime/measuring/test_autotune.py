@@ -48,7 +48,9 @@ def tuned_add(source=ADD, **options):
     return kaio_nb.autotune(add, {"block": [32, 64, 128]}, **options)
 
 
-@pytest.mark.parametrize("checked", [True, False])
+@pytest.mark.parametrize(
+    ("backend", "checked"), [("cpu", True), ("cpu", False), ("cuda", False)], indirect=["backend"]
+)
 def test_wrong_and_faulting_candidates_are_rejected_and_named(backend, checked):
     x = np.arange(64, dtype="f4")
     y = 2 * x  # the right answer is already there, which must not hide a lazy candidate

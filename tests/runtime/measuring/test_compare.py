@@ -31,6 +31,7 @@ def arrays():
     return a, a.T.copy()
 
 
+@pytest.mark.parametrize("backend", ["cpu", "sim", "cuda"], indirect=True)
 def test_the_counts_are_the_same_on_every_backend(backend, naive, arrays):
     tiled = kaio_nb.compile(TILED)[(2, 2), (32, 8)]
     launches = {"naive": naive[(2, 8), (32, 8)], "tiled": tiled, "padded": lambda *a: tiled(*a, 1)}
