@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -21,8 +22,8 @@ from benchmarks.cpu import peers
 from kaio_nb import backends
 
 Clock = Callable[[], float]
-_ROUNDS = 9
-_SECONDS_A_KERNEL = 2.0
+_ROUNDS = 41
+_SECONDS_A_KERNEL = 1.5
 _EDITS = 3
 _SECONDS_OF_EDITS = 0.6  # for each runner and kernel
 _EDIT_SIDE = 128  # a lesson's data is small, so compiling is most of the wait
@@ -52,7 +53,10 @@ def main(side: int, names: Sequence[str], one_core: bool) -> None:
     if one_core:
         os.environ["KAIO_CPU_THREADS"] = "1"
     clock = time.process_time if one_core else time.perf_counter
-    print(f"cpu: {backends.get('cpu').device}")
+    print(f"cpu: {backends.get('cpu').device}", flush=True)
+    if sys.platform != "win32":
+        # A child inherits this process's peak, so it goes before the peers are loaded.
+        subprocess.run([sys.executable, "-m", "benchmarks.cpu.memory"], check=True)
     runners: list[peers.Peer] = [Ours(), *peers.installed(one_core)]
 
     def chosen(side: int) -> list[Case]:
@@ -63,9 +67,6 @@ def main(side: int, names: Sequence[str], one_core: bool) -> None:
     _table("kernel time", runners, times)
     times = {case.name: _edit_times(runners, case, clock) for case in chosen(_EDIT_SIDE)}
     _table("edit to result", runners, times)
-    if sys.platform != "win32":
-        sys.stdout.flush()
-        subprocess.run([sys.executable, "-m", "benchmarks.cpu.memory"], check=True)
 
 
 def _verified(runner: peers.Peer, case: Case) -> peers.Runnable | None:
@@ -82,12 +83,18 @@ def _timed(action: Callable[[], object], clock: Clock) -> float:
 
 
 def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:
-    """The runners take turns, so that a change in the machine's load reaches them all."""
+    """The runners take turns, so that a change in the machine's load reaches them all.
+
+    Their order changes, since each finds the caches as the one before left them.
+    """
     built = [_verified(runner, case) for runner in runners]
+    order = random.Random(0)
     rounds: list[list[float]] = []
     while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _SECONDS_A_KERNEL:
-        rounds.append([_timed(b.run, clock) if b else 0.0 for b in built])
-    return [float(seconds) or None for seconds in np.median(rounds, axis=0)]
+        turns = order.sample(list(enumerate(built)), len(built))
+        seconds = {at: _timed(b.run, clock) if b else 0.0 for at, b in turns}
+        rounds.append([seconds[at] for at in range(len(built))])
+    return [float(median) or None for median in np.median(rounds, axis=0)]
 
 
 def _edit_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:

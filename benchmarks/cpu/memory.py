@@ -29,12 +29,15 @@ def _launches(a: np.ndarray, out: np.ndarray) -> None:
 
 def main() -> None:
     _launches(*np.ones((2, 64, 64), np.float32))  # loads the compiler, which happens only once
+    idle = _peak_bytes()
     arrays = np.ones((2, _SIDE, _SIDE), np.float32)
     before = _peak_bytes()
+    if before == idle:
+        sys.exit("an earlier peak of memory would hide that of the launches")
     _launches(*arrays)
     added = _peak_bytes() - before
     print(
-        f"\ndirect launches on {arrays.nbytes / 2**20:.0f} MiB of arrays add "
+        f"direct launches on {arrays.nbytes / 2**20:.0f} MiB of arrays add "
         f"{added / 2**20:.1f} MiB ({added / arrays.nbytes:.2%})"
     )
 
