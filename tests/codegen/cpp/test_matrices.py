@@ -6,9 +6,7 @@ import kaio_nb
 from kaio_nb.frontends.cuda_c import nvrtc
 from tests.codegen.cpp.nvrtc_route import OnTheGpu, compile_cases
 from tests.codegen.cpp.routes import run_case
-from tests.conformance.cases import CASES
-
-PRODUCTS = [case for name, case in CASES.items() if name.startswith("matrices-product")]
+from tests.conformance.cases.matrices import PRODUCTS
 
 
 @pytest.fixture(scope="module")

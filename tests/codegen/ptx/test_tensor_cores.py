@@ -10,7 +10,7 @@ from kaio_nb import backends
 from kaio_nb.codegen import ptx
 from kaio_nb.ops.kernels.matrices import matmul
 from tests.conformance.cases import CASES
-from tests.conformance.cases.matrices import tiles_of
+from tests.conformance.cases.matrices import PRODUCTS, tiles_of
 
 HOPPER_SIZED = tiles_of(64, 64, 16)
 INSTRUCTIONS = r"mma\.sync|ldmatrix|cp\.async\.cg|wgmma\.mma_async|cp\.async\.bulk\.tensor"
@@ -30,6 +30,14 @@ def test_instructions_follow_the_architecture(arch, block, target, expected):
     text = kernel.emit("ptx", *HOPPER_SIZED.arguments().values(), arch=arch, block=block)
     assert f".target {target}\n" in text
     assert set(re.findall(INSTRUCTIONS, text)) == set(expected.split())
+
+
+@pytest.mark.parametrize("case", PRODUCTS[1:], ids=lambda case: case.name)
+def test_each_type_of_product_reads_back(case):
+    text = kaio_nb.compile(case.source).emit("ptx", *case.arguments().values())
+    assert "mma.sync" in text
+    case.verify(lambda arguments: case.launch(kaio_nb.compile(text), arguments, "sim"))
+    case.run_on("sim")
 
 
 def test_ptxas_lets_the_products_of_matmul_overlap():
@@ -53,7 +61,7 @@ def test_a_gpu_runs_the_forms_of_older_ones(backend, arch, monkeypatch):
         pytest.skip(f"{device.device} has no {arch}")
     monkeypatch.setattr(device, "target", ptx.target_for(arch))
     cases = [case for name, case in CASES.items() if name.startswith("matrices")]
-    for case in (*cases, HOPPER_SIZED, tiles_of(128, 128, 24), tiles_of(48, 32, 40)):
+    for case in (*cases, *PRODUCTS[1:], HOPPER_SIZED, tiles_of(128, 128, 24), tiles_of(48, 32, 40)):
         case.run_on(backend)
 
 

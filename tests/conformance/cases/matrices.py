@@ -1,5 +1,7 @@
 """Fragments, tiles and inline PTX. Small whole numbers make every product exact."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 
@@ -94,11 +96,15 @@ def inline_results(x, y, out):
     return {"out": out, "y": np.where(y < 0, y * 3, y)}
 
 
-CASES = [
+PRODUCTS = [
     product_of(np.float16, np.float32, 16, "f16"),
     product_of(ml_dtypes.bfloat16, np.float32, 16, "bf16"),
     product_of(np.float32, np.float32, 8, "tf32"),
     product_of(np.int8, np.int32, 32, "i8"),
+]
+# Products are slow to compile, so every route takes one, and the rest have tests of their own.
+CASES = [
+    *PRODUCTS[: None if os.environ.get("KAIO_TEST_ALL") else 1],
     tiles_of(32, 16, 8),
     Case(
         "fragment-outside-its-tile",
