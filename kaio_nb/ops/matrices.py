@@ -71,8 +71,17 @@ def _qkv_grid(q: DeviceArray, k: DeviceArray, v: DeviceArray, tile: Tile) -> int
 
 def _multiply(job: Job, kernel: Any, grid: Any, size: int, *arrays: DeviceArray) -> None:
     """Unchecked, as a test of each tile's bounds would hold the tensor cores up."""
-    if size:
-        dtype = arrays[0].dtype
+    dtype = arrays[0].dtype
+    if size and dtype_name(dtype) == "bfloat16" and job.backend.target.name == "shader":
+        # Shaders emulate each access to a bfloat16, and the kernel has a great many.
+        wide = [job.empty(array.shape, np.float32) for array in arrays]
+        inputs = len(arrays) // 2 + 1
+        for array, copy in zip(arrays[:inputs], wide, strict=False):
+            job.copy(array, copy)
+        _multiply(job, kernel, grid, size, *wide)
+        for array, copy in zip(arrays[inputs:], wide[inputs:], strict=True):
+            job.copy(copy, array)
+    elif size:
         plans = tiling.plans(job.backend, dtype_name(dtype), dtype.itemsize, size)
         tiling.tuned(kernel, plans, grid)(*arrays, backend=job.backend.name, checked=False)
 
