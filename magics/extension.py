@@ -147,7 +147,7 @@ class KernelMagics(Magics):
         __tracebackhide__ = True
         return self.notebook.run_cell(line, cell, self._running)
 
-    @line_magic("%kernel")
+    @line_magic("%kernel")  # type: ignore[arg-type]
     def _misplaced(self, line: str) -> None:
         """What IPython runs for a `%%kernel` line that stands below other code."""
         raise CompileError(

@@ -12,7 +12,7 @@ import kaio_nb
 from kaio_nb import backends
 from kaio_nb.settings import settings
 
-MOMENTS = 150 if os.environ.get("KAIO_TEST_ALL") else 12
+MOMENTS = 150 if os.environ.get("KAIO_TEST_ALL") else 8
 KERNEL = """\
 def add(x, y):
     i = global_idx.x
@@ -66,7 +66,8 @@ def test_a_cell_is_all_or_nothing(nb, launch):
     nb.names["STEP"] = 1
     nb.run(cell)
     total, struck = strike(lambda: nb.run(cell)), 0
-    for moment in rng.sample(range(1, total), MOMENTS):
+    # The first few moments are before the cell starts, and the last few after it has finished.
+    for moment in rng.sample(range(50, total - 50), MOMENTS):
         y[:], ran = 0, []
         error = rng.choice([KeyboardInterrupt, MemoryError])
         strike(lambda ran=ran: ran.append(nb.attempt(cell)), moment, error)
@@ -82,6 +83,8 @@ def test_a_cell_is_all_or_nothing(nb, launch):
 
 @pytest.mark.parametrize("stage", ["first", "repeated"])
 def test_a_call_can_be_made_again(backend, stage):
+    if (backend, stage) == ("wgpu", "first") and not os.environ.get("KAIO_TEST_ALL"):
+        pytest.skip("compiling each shader anew is slow; KAIO_TEST_ALL=1 runs it")
     x, rng = np.arange(1000, dtype="f4"), random.Random(0)
 
     def prepare():

@@ -45,7 +45,8 @@ def test_examples_run(nb, page, tmp_path, monkeypatch):
 def test_links_lead_somewhere():
     broken = []
     for name, (path, text) in PAGES.items():
-        for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", BLOCK.sub("", text)):
+        prose = re.sub(r"`.*?`", "", BLOCK.sub("", text))
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", prose):
             target = path.parent / file if file else path
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{name}: {file}#{anchor}")

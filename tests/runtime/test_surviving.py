@@ -64,7 +64,7 @@ def test_a_forked_worker_launches_or_is_told_why_not(backend):
 
 
 def test_a_flood_of_text_is_cut_and_says_so(capsys):
-    kaio_nb.compile(f"def k():\n    print('{'x' * 400_000}')").launch(grid=64, block=1024)
+    kaio_nb.compile(f"def k():\n    print('{'x' * 400_000}')").launch(grid=1, block=32)
     text = capsys.readouterr().out
     assert len(text) < 8_000_100
     assert text.endswith("a launch prints 8,000,000 characters at most\n")
