@@ -157,7 +157,10 @@ class Backend(ABC):
         self.lock = threading.RLock()
 
     def refusal(self, function: ir.Function) -> str | None:
-        """Why this device cannot run the front end's `function`, if it cannot."""
+        """Why this device cannot run the front end's `function`, if it cannot.
+
+        Raises BackendUnavailable if the device can no longer run anything.
+        """
         return None
 
     @abstractmethod

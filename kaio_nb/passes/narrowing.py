@@ -171,6 +171,10 @@ class _Narrowing(ir.Builder):
 
     def conversion(self, s: ir.Op) -> None:
         dest, (source,) = s.dest, s.args
+        if dest in self.proof.narrow and source.type.is_float and not dest.type.is_signed:
+            # It fits because a negative float saturates to 0, which a cast to i32 would not do.
+            self.emit(ir.Op(self.define(dest), "cast", (self.cast(source, ir.U32),), s.span))
+            return
         if dest in self.proof.narrow or (dest.type.is_int and dest.type.size <= 4):
             self.emit(ir.Op(self.define(dest), "cast", (self.half(source),), s.span))
             return

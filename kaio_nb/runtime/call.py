@@ -15,7 +15,7 @@ from kaio_nb import backends, codegen, ir, timeline
 from kaio_nb.backends import messages
 from kaio_nb.backends.protocol import Backend, Launch, Outcome, Program
 from kaio_nb.codegen.listing import Listing
-from kaio_nb.errors import Dim3, LaunchError
+from kaio_nb.errors import BackendUnavailable, Dim3, LaunchError
 from kaio_nb.frontends.protocol import ArgumentType, ArrayType, ConstValue, TupleType
 from kaio_nb.passes.target import Interval
 from kaio_nb.runtime import devices, inference, shape, streams
@@ -239,7 +239,12 @@ def _choose(kernel: Kernel, converted: Converted, name: str | None) -> tuple[Bac
     refusal = None
     for backend in _candidates(converted, name):
         binding = Binding(kernel, converted, backend)
-        refusal = backend.refusal(binding.compiled.function)
+        try:
+            refusal = backend.refusal(binding.compiled.function)
+        except BackendUnavailable:
+            if devices.requested(name) != "auto":
+                raise
+            continue
         if refusal is None:
             return backend, binding
     raise LaunchError(

@@ -63,7 +63,8 @@ class CudaBackend(Backend):
             self._allocator = Allocator(context, self._queue)
 
     def refusal(self, function: ir.Function) -> str | None:
-        return "; ".join(self.context.lost) if self.context.lost else None
+        self.context.require()
+        return None
 
     @property
     def _arch(self) -> str:

@@ -108,7 +108,7 @@ def unscaled_fma(a, b, c):
     return select((abs(result) < INF) & (result != 0), result, plain)
 
 
-def div_f32(a, b):
+def refined_div(a, b):
     """Vulkan allows 2.5 ulp. One step with the exact remainder recovers the last bit."""
     up = select(abs(a) < 2.0**-64, f32(2.0**64), f32(1))
     down = select(abs(b) > 2.0**64, f32(2.0**-64), f32(1))
@@ -119,7 +119,7 @@ def div_f32(a, b):
     return best * down * select(up > 1, f32(2.0**-64), f32(1))
 
 
-def sqrt_f32(x):
+def refined_sqrt(x):
     small = x < 2.0**-64
     x = select(small, x * 2.0**64, x)
     root = sqrt(x)

@@ -178,16 +178,15 @@ class Numbers:
             return self._emulate(f"fma_{type}", *args)
         if name in ("trunc", "rint") and type is ir.F64:
             return self._emulate(f"{name}_f64", *args)
-        refines = type is ir.F32 and self.adapter.fuses and not self._emulating
-        if name in ("div", "sqrt") and refines:
-            return self._emulate(f"{name}_f32", *args)
+        if name in ("div", "sqrt") and self.adapter.fuses and not self._emulating:
+            return self._emulate(f"refined_{name}", *args)
         if name in ("add", "sub", "mul", "div", "fma"):
             args = [
                 self.opaque(a) if isinstance(a, ir.Const) and (name == "div" or not a.value) else a
                 for a in args
             ]
         result = b.op(name, *args)
-        return self.opaque(result) if name in ("add", "sub", "mul") else result
+        return self.opaque(result) if name in ("add", "sub", "mul", "div") else result
 
     def cast(self, value: ir.Operand, source: ir.Scalar, type: ir.Scalar) -> ir.Operand:
         b = self.b

@@ -320,6 +320,18 @@ CASES = [
         needs="ieee",
     ),
     Case(
+        "small-negative-floats-saturate-to-unsigned-zero",
+        """
+        def kernel(n, out):
+            t = thread_idx.x
+            out[0, t] = u64(f16(n[t])) << 4
+            out[1, t] = u64(f32(t) - 1.5)
+        """,
+        lambda: {"n": array([-128, -1, 0, 5], "i8"), "out": zeros((2, 4), "u64")},
+        lambda n, out: {"out": [[0, 0, 0, 80], [0, 0, 0, 1]]},
+        block=4,
+    ),
+    Case(
         "over-2-to-the-31-threads",
         """
         def kernel(out):
