@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.cuda import kernels
-from benchmarks.cuda.cases import cases
+from benchmarks import kernels
+from benchmarks.cases import cases
 
 
 @pytest.mark.parametrize("case", list(cases(64)), ids=lambda case: case.name)
