@@ -10,13 +10,16 @@ import math
 import struct
 import zlib
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .highlight import BLUE, GREY
+
+if TYPE_CHECKING:
+    from kaio_nb.runtime import DeviceArray
 
 Array = NDArray[Any]
 
@@ -31,7 +34,7 @@ _RAMP = np.array([(24, 28, 84), (40, 92, 160), (46, 160, 152), (158, 208, 96), (
 _NOT_FINITE = (232, 48, 128)
 
 
-def describe(array: Array) -> str:
+def describe(array: Array | DeviceArray) -> str:
     """As in "f32[3, 4]"."""
     return f"{type_name(array.dtype)}[{', '.join(map(str, array.shape))}]"
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from kaio_nb import ir
 from kaio_nb.codegen.cpp.expressions import Expression, call, converted
+from kaio_nb.codegen.cpp.matrices import Staging
 from kaio_nb.passes.target import Target
 
 Functions = Mapping[tuple[str, ir.Scalar], str]
@@ -75,7 +76,7 @@ class Dialect:
     name: ClassVar[str]
     lexer: ClassVar[str] = "cuda"
     helper_files: ClassVar[tuple[str, ...]]
-    staging: ClassVar[Callable[[ir.Function], ir.Function] | None] = None  # see `matrices`
+    staging: ClassVar[Staging | None] = None
     inline: ClassVar[str] = "__device__ inline"
     restrict: ClassVar[str] = " __restrict__"
     long_suffix: ClassVar[str] = "ll"

@@ -178,7 +178,8 @@ class Numbers:
             return self._emulate(f"fma_{type}", *args)
         if name in ("trunc", "rint") and type is ir.F64:
             return self._emulate(f"{name}_f64", *args)
-        if name in ("div", "sqrt") and self.adapter.fuses and not self._emulating:
+        refines = type is ir.F32 and self.adapter.fuses and not self._emulating
+        if name in ("div", "sqrt") and refines:
             return self._emulate(f"refined_{name}", *args)
         if name in ("add", "sub", "mul", "div", "fma"):
             args = [

@@ -10,9 +10,7 @@ from tests.conformance.cases import CASES
 
 @pytest.fixture(scope="module")
 def compiled(request):
-    chosen = (
-        i.callspec.params["name"] for i in request.session.items if i.module is request.module
-    )
+    chosen = (i.callspec.params["name"] for i in request.session.items if i.path == request.path)
     try:
         return compile_cases([CASES[name] for name in dict.fromkeys(chosen)])
     except kaio_nb.BackendUnavailable as error:

@@ -29,7 +29,7 @@ def runs_on(route, name):
 @pytest.fixture(scope="module")
 def backend_for(request, tmp_path_factory):
     stand_in = StandIn(tmp_path_factory.mktemp("rocm"))
-    chosen = [i.callspec.params for i in request.session.items if i.module is request.module]
+    chosen = [i.callspec.params for i in request.session.items if i.path == request.path]
 
     @functools.cache
     def build(route):
