@@ -167,7 +167,7 @@ class _Writer:
             )
         self.uniforms()
         for number, binding in enumerate(shader.bindings, 1):
-            self.binding(number, binding.buffer, binding.written)
+            self.binding(number, binding.buffer, shader.writes(binding))
         for buffer in ir.buffers(shader.body):
             if buffer.space != "global":
                 self.variable(buffer)
@@ -221,7 +221,7 @@ class _Writer:
         array = self.declare(name, f"OpTypeRuntimeArray {self.type(buffer.dtype)}")
         variable = self.ids[buffer] = self.resource(buffer.name, "StorageBuffer", number, [array])
         self.decorations.append(f"OpMemberDecorate {variable}_block 0 Offset 0")
-        if not written and buffer not in self.shader.atomic:
+        if not written:
             self.decorations.append(f"OpMemberDecorate {variable}_block 0 NonWritable")
 
     def variable(self, buffer: ir.Buffer) -> None:

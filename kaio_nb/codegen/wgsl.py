@@ -103,7 +103,7 @@ class _Writer:
                 self.names[uniform.temp] = f"launch.{self.name(uniform.temp)}"
         self.line(f"@group(0) @binding(0) var<{shader.uniform_space}> launch: Launch;")
         for number, binding in enumerate(shader.bindings, 1):
-            access = "read_write" if binding.written or binding.buffer in shader.atomic else "read"
+            access = "read_write" if shader.writes(binding) else "read"
             self.variable(f"@group(0) @binding({number}) var<storage, {access}>", binding.buffer)
         for buffer in ir.buffers(shader.body):
             if buffer.space != "global":

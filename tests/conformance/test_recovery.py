@@ -58,6 +58,12 @@ def test_an_interrupt_stops_an_endless_kernel(name, backend):
     # A launch that ends at once, so that the interrupt does not land in the compiler.
     kernel.launch(flag, out, grid=3, block=64, backend=backend)
     flag[1] = 0
+    if kaio_nb.backends.get(backend).target.name == "shader":
+        # WebGPU cannot be interrupted, so there the loop's budget has to end it.
+        with pytest.raises(kaio_nb.LaunchError, match="was stopped"):
+            kernel.launch(flag, out, grid=3, block=64, backend=backend)
+        check_that_it_still_works(backend)
+        return
     timer = threading.Timer(0.4, signal.raise_signal, [signal.SIGINT])
     timer.start()
     try:

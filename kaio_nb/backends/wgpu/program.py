@@ -87,7 +87,7 @@ class WgpuProgram(Program):
     def compile(self, shader: Shader) -> Any:
         device = self.backend.gpu
         kinds = [
-            "storage" if binding.written or binding.buffer in shader.atomic else "read-only-storage"
+            "storage" if shader.writes(binding) else "read-only-storage"
             for binding in shader.bindings
         ]
         first = "uniform" if shader.uniform_space == "uniform" else "read-only-storage"
@@ -126,10 +126,12 @@ class WgpuProgram(Program):
         }
         bound = Bound(shader, pipeline, launch.grid)
         starts = dict.fromkeys(memories, 0)
+        written = {memories[g] for b in shader.bindings if shader.writes(b) for g in b.groups}
         for binding in shader.bindings:
             parts = list(dict.fromkeys(memories[group] for group in binding.groups))
             memory = parts[0] if parts else backend.status
-            if len(parts) > 1:
+            # One buffer cannot be bound both to read and to write, even for parts that are apart.
+            if len(parts) > 1 or (not shader.writes(binding) and memory in written):
                 offsets = np.cumsum([0, *map(_size, parts)]).tolist()
                 memory = backend.allocate(offsets[-1])
                 bound.pooled += [

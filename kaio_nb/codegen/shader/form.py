@@ -89,6 +89,10 @@ class Shader:
     body: ir.Body
     uniform_space: Literal["uniform", "storage"] = "uniform"
 
+    def writes(self, binding: Binding) -> bool:
+        """Whether it is bound for writing, as atomics must be."""
+        return binding.written or binding.buffer in self.atomic
+
     @property
     def zero(self) -> ir.Temp:
         return next(u.temp for u in self.uniforms if u.kind == "zero")

@@ -125,3 +125,10 @@ def test_many_early_exits_give_the_right_result_or_are_refused(backend, exits):
         assert exits > 70 and "nest over" in error.message
     else:
         np.testing.assert_array_equal(o, np.arange(exits) ** 2)
+
+
+def test_views_that_are_apart_in_one_device_array(backend):
+    whole = kaio_nb.to_device(np.arange(9, dtype="i4"), backend)
+    source = "def k(a, b, c):\n    b[thread_idx.x] += a[thread_idx.x]\n    c[thread_idx.x] *= 2"
+    kaio_nb.compile(source).launch(whole[:3], whole[3:6], whole[6:], block=3, backend=backend)
+    assert whole.numpy().tolist() == [0, 1, 2, 3, 5, 7, 12, 14, 16]

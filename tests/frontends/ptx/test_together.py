@@ -83,6 +83,8 @@ def test_the_checker_knows_what_named_barriers_order():
 
 @pytest.mark.timeout(30)
 def test_a_barrier_that_can_never_open_is_a_fault(backend):
+    if kaio_nb.backends.get(backend).target.name == "shader":
+        pytest.skip("named barriers need a memory fence, and WebGPU lacks fences")
     with pytest.raises(kaio_nb.KernelFault, match="waits for 128 threads"):
         launch(text("bar.sync 1, 128;", ""), backend, block=64)
 
