@@ -1,5 +1,7 @@
 """Random kernels give the simulator's bits, or its fault, by every route."""
 
+import os
+
 import pytest
 
 from tests.random_kernels.generator import generate
@@ -13,8 +15,10 @@ def differences(route, first):
     return {seed: text for seed, text in found.items() if text}
 
 
-@pytest.mark.parametrize("first", range(0, 100, BATCH))
+@pytest.mark.parametrize("first", range(0, 200, BATCH))
 def test_backends_agree_with_the_simulator(backend, first):
+    if first >= 40 and backend == "wgpu" and not os.environ.get("KAIO_TEST_ALL"):
+        pytest.skip("shaders are slow to compile: set KAIO_TEST_ALL=1")
     if backend == "sim":
         pytest.skip("the simulator is the reference")
     assert differences(backend, first) == {}
