@@ -144,7 +144,7 @@ def test_masks_are_exact_and_change_no_result(seeds):
         assert run(replace(function, body=asserting_masks(masked)), "sim") == run(function, "sim")
 
 
-@pytest.mark.parametrize("seeds", [range(0, 50), range(50, 100)], ids=str)
+@pytest.mark.parametrize("seeds", [range(50), range(50, 100)], ids=str)
 def test_no_mask_waits_for_a_lane_that_is_held_at_a_barrier(seeds):
     for seed in seeds:
         original = RandomKernel(seed, barriers=True).function
