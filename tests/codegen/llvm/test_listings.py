@@ -18,7 +18,7 @@ def saxpy(x: f32[:], y: f32[:], a: f32):
         y[i] += a * x[i]
 """
 CALL = re.compile(
-    r"^\s*(?:call[a-z]*|bl)\s+([\w.]+)|(?:movabsq\s+\$|:abs_g0_nc:|:got:)([\w.]+)", re.M
+    r"^\s*(?:call[a-z]*|bl)\s+([\w.]+)|(?:movabsq\s+\$|:abs_g0_nc:|:got:)([A-Za-z_.][\w.]*)", re.M
 )
 
 
