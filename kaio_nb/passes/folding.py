@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from kaio_nb import ir
+from kaio_nb.ir.operations import quotient
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
@@ -32,11 +33,6 @@ def fold(name: str, args: Sequence[ir.Const], type: ir.Scalar) -> ir.Const | Non
         return ir.const(type, not values[0])
     result = _fold_integer(name, type, *map(int, values))
     return None if result is None else ir.from_bits(type, result)
-
-
-def quotient(a: int, b: int) -> int:
-    """Division toward zero."""
-    return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
 _INTEGER: dict[str, Callable[[int, int], int]] = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from kaio_nb import ir
 from kaio_nb.errors import Dim3, LaunchError
+from kaio_nb.ir.operations import quotient
 from kaio_nb.source import Span
 
 _DEFAULT_BLOCKS = {"x": (256, 1, 1), "y": (16, 16, 1), "z": (8, 8, 4)}
@@ -88,7 +89,7 @@ class _Guard:
 _Value = _Sum | frozenset[_Guard] | None
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "floordiv": operator.floordiv,
-    "quot": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "quot": quotient,
     "mod": operator.mod,
     "shr": lambda a, b: a >> abs(b),
     "min": min,

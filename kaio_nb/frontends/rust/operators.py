@@ -10,11 +10,7 @@ from typing import Any
 from kaio_nb import ir
 from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.frontends.rust.values import Inference, Literal, Number, Value, describe
-
-
-def _quot(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
+from kaio_nb.ir.operations import quotient
 
 # Each operator's operation on integers, floats and bools, where it has one.
 _OPERATIONS: dict[str, tuple[str, str | None, str | None]] = {
@@ -39,8 +35,8 @@ _FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
-    "quot": _quot,
-    "rem": lambda a, b: a - b * _quot(a, b),
+    "quot": quotient,
+    "rem": lambda a, b: a - b * quotient(a, b),
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
