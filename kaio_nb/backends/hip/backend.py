@@ -56,7 +56,7 @@ class HipBackend(Backend):
         source = written.listing.text
         image = cache.remember(
             "hip",
-            (source, self.arch, self._compiler),
+            (source, self.arch, self._compiler, rocm.matrix_folder()),
             lambda: hiprtc.compile_program(source, self.arch).code_object,
         )
         return HipProgram(self.runner, image, written, function)

@@ -16,10 +16,14 @@ _HEADERS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 _STANDARD_HEADERS = {"assert(": "cassert", "printf(": "cstdio"}
 
 
+class _Wmma(Staging):
+    shared_bytes = 48 * 1024
+
+
 class Cuda(Dialect):
     name = "cuda"
     helper_files = ("numbers.h", "threads.h", "cuda.h")
-    staging = Staging(48 * 1024)
+    staging = _Wmma
     splits_loops = True
     unfused: ClassVar[Mapping[ir.Scalar, str]] = {ir.F32: "__fmul_rn", ir.F64: "__dmul_rn"}
 

@@ -76,7 +76,7 @@ class Dialect:
     name: ClassVar[str]
     lexer: ClassVar[str] = "cuda"
     helper_files: ClassVar[tuple[str, ...]]
-    staging: ClassVar[Staging | None] = None
+    staging: ClassVar[type[Staging]]
     inline: ClassVar[str] = "__device__ inline"
     restrict: ClassVar[str] = " __restrict__"
     long_suffix: ClassVar[str] = "ll"
@@ -115,7 +115,8 @@ class Dialect:
     def target(self, warp_size: int = 32) -> Target:
         """The C++ compiler unrolls loops itself, so they stay as the user wrote them."""
         native = frozenset(key for key in self.functions if not ir.OPERATIONS[key[0]].core)
-        return Target(self.name, native, unroll_budget=0, warp_size=warp_size, lower=self.staging)
+        lower = self.staging.lower
+        return Target(self.name, native, unroll_budget=0, warp_size=warp_size, lower=lower)
 
     def admit(self, function: ir.Function) -> None:
         """Raise a CompileError if the dialect lacks something that the kernel needs."""

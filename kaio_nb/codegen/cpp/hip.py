@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
@@ -10,9 +12,34 @@ from kaio_nb import ir
 from kaio_nb.codegen.cpp import writer
 from kaio_nb.codegen.cpp.dialect import Dialect
 from kaio_nb.codegen.cpp.expressions import Expression, call, converted
+from kaio_nb.codegen.cpp.matrices import SIDE, Staging
 from kaio_nb.codegen.listing import Listing
+from kaio_nb.codegen.rocm import MATRIX_HEADER
 from kaio_nb.errors import CompileError
 from kaio_nb.passes.target import Target
+
+# The GPUs and block sizes in rocWMMA's API reference. Its header refuses other GPUs.
+_MATRIX_GPUS = "908 90a 940 941 942 950 1100 1101 1102 1200 1201"
+_MATRIX_WAVES = 4
+
+
+class _RocWmma(Staging):
+    """rocWMMA works by whole waves, and takes a lane's number from `threadIdx.x` alone."""
+
+    shared_bytes = 64 * 1024
+
+    def passed_as(self, type: ir.Scalar) -> ir.Scalar | None:
+        block, wave = self.function.block, self.function.warp_size
+        if not block or block[0] % wave or math.prod(block) > _MATRIX_WAVES * wave:
+            return None
+        return None if type is ir.F32 and wave == 32 else type  # RDNA multiplies no f32
+
+    def depth(self, type: ir.Scalar) -> int:
+        return 2 * SIDE if type is ir.I8 else SIDE  # the least that gfx942 takes
+
+    def arguments(self) -> tuple[ir.Operand, ...]:
+        mask = ir.integer(self.function.warp_size // 8, signed=False)
+        return self.warp.to(ir.I32).value, self.op("ballot", ir.TRUE, type=mask)
 
 
 class Hip(Dialect):
@@ -20,6 +47,7 @@ class Hip(Dialect):
 
     name = "hip"
     helper_files = ("numbers.h", "threads.h", "hip.h")
+    staging = _RocWmma
     types: ClassVar[Mapping[ir.Scalar, str]] = {**Dialect.types, ir.BF16: "kaio_bf16"}
     bits: ClassVar[Mapping[ir.Scalar, tuple[str, str]]] = {
         **Dialect.bits,
@@ -31,7 +59,7 @@ class Hip(Dialect):
     }
 
     def preamble(self, function: ir.Function, code: str) -> Iterator[str]:
-        if re.search(r"__shfl|__ballot|kaio_lane_id", code):
+        if re.search(r"__shfl|__ballot|kaio_lane_id|kaio_mma", code):
             yield f"// Its waves must have {function.warp_size} lanes."
         yield "#ifndef __HIPCC_RTC__"
         yield "#include <hip/hip_runtime.h>"
@@ -41,6 +69,8 @@ class Hip(Dialect):
             yield "#elif !defined(assert)"
             yield "#define assert(holds) ((holds) ? void() : __builtin_trap())"
         yield "#endif"
+        if "kaio_mma" in code:
+            yield from _matrix_header()
         yield "#pragma clang fp contract(off)"
 
     def needs_lockstep(self, misses: bool, diverges: bool) -> bool:
@@ -70,6 +100,13 @@ class Hip(Dialect):
         if s.access.type is ir.F16:
             return call("kaio_atomic_add", address, *args), ir.F16
         return super().atomic(s, address, args, bitcast)
+
+
+def _matrix_header() -> Iterator[str]:
+    gpus = " || ".join(f"__gfx{number}__" for number in _MATRIX_GPUS.split())
+    test = textwrap.wrap(f"#if __has_include(<{MATRIX_HEADER}>) && ({gpus})", 80)
+    yield from " \\\n    ".join(test).split("\n")
+    yield from (f"#include <{MATRIX_HEADER}>", "#define KAIO_ROCWMMA", "#endif")
 
 
 DIALECT = Hip()

@@ -44,11 +44,18 @@ _MOST_BUFFERS = 31
 _CASTS = {ir.F64: "np.float32", ir.F16: "np.float32", ir.I64: "np.int32", ir.U64: "np.uint32"}
 
 
+class _SimdgroupMatrices(Staging):
+    shared_bytes = 32 * 1024
+
+    def passed_as(self, type: ir.Scalar) -> ir.Scalar | None:
+        return ir.F32 if type.is_float else None
+
+
 class Metal(Dialect):
     name = "metal"
     lexer = "cpp"
     helper_files = ("numbers.h", "metal.h")
-    staging = Staging(32 * 1024, floats_only=True)
+    staging = _SimdgroupMatrices
     inline = "inline"
     restrict = ""
     long_suffix = "l"

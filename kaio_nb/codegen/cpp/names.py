@@ -29,15 +29,16 @@ _MATHS = """
 # A variable may hide these, but a kernel is declared beside them.
 _GLOBALS = """
     abort all any clamp clock cross distance div dot exit exp10 fdim free frexp gamma index j0 j1 jn
-    length logb main malloc memcpy memset mix modf nan norm normalize normcdf rand random read
-    reflect remove rename rotate round saturate select sign signal sincos sleep step sync system
-    time transpose write y0 y1 yn
+    length logb main malloc memcpy memset mix modf nan norm normalize normcdf nvcuda rand random
+    read reflect remove rename rocwmma rotate round saturate select sign signal sincos sleep step
+    sync system time transpose write y0 y1 yn
 """
 _PATTERNS = (
     rf"f?({'|'.join(_MATHS.split())})f?",
     r"atomic([A-Z]\w*|_\w+_explicit|_u?int|_float)|(simd|memory_order)_\w+|threadgroup_barrier",
     r"(u?int\w+|size|ptrdiff|w?char\d*)_t|_\w*|\w*__\w*",
     r"NAN|INFINITY|NULL|EOF|BUFSIZ|MAXFLOAT|NDEBUG|\w+_(MAX|MIN)|(M|FLT|DBL|FP|HUGE|CUDA|HIP)_\w+",
+    r"(KAIO|ROCWMMA)_\w+",
 )
 _RESERVED = "|".join([*_KEYWORDS.split(), *_PLATFORMS.split(), *_PATTERNS])
 _VECTORS = r"(u?(char|short|int|long|longlong)|float|double|half|dim)[1-4]"

@@ -6,6 +6,7 @@ clash with those that llvmlite, numpy or a graphics driver have already loaded.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -32,6 +33,14 @@ class Output:
 
 
 def compile_program(source: str, arch: str, options: Sequence[str] = OPTIONS) -> Output:
+    """A kernel is right without rocWMMA too, so a release of it that hiprtc rejects is left out."""
+    if rocm.MATRIX_HEADER in source and (folder := rocm.matrix_folder()):
+        with contextlib.suppress(CompileError):
+            return _compile(source, arch, (*options, f"-I{folder}"))
+    return _compile(source, arch, options)
+
+
+def _compile(source: str, arch: str, options: Sequence[str]) -> Output:
     request = rocm.libraries("hiprtc"), source, [f"--offload-arch={arch}", *options]
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(

@@ -105,6 +105,7 @@ class StandIn:
 
     root: Path
     built: int = 0
+    has_matrices: bool = True
 
     def __post_init__(self):
         self.library = self.root / "lib" / "libamdhip64.so.6"
@@ -124,7 +125,8 @@ class StandIn:
         path.write_text(f"{kernel}\n{in_one_file(texts)}")
         library = path.with_suffix(".so")
         options = "-O0", _SANITIZE, "-ffp-contract=off", f"-DWAVE={wave}"
-        gxx(*options, path, "-o", library, self.library)
+        gpu = [f"-D__{'gfx942' if wave == 64 else 'gfx1100'}__"] * self.has_matrices
+        gxx(*options, *gpu, path, "-o", library, self.library)
         return [f"{library}\nentry{n}".encode() for n in range(len(sources))]
 
     def loaded_with(self, cases, dialect, wave):

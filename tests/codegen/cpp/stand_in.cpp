@@ -120,6 +120,7 @@ double now() {
 
 extern "C" {
 Place place;
+int products_by_rocwmma;
 alignas(16) char dynamic_shared[shared_bytes];
 
 void block_barrier() { suspend(at_barrier); }

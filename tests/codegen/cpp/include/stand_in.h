@@ -11,6 +11,7 @@ using Word = unsigned long long;
 extern "C" {
 extern Place place;
 extern char dynamic_shared[];
+extern int products_by_rocwmma;  // counted by each lane
 void block_barrier();
 void give_way();
 // Waits for the live lanes among `lanes`. Gives their votes, or with a source lane, its value.
