@@ -11,6 +11,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator
 
 import kaio_nb
@@ -22,6 +23,7 @@ _DEFAULT_MB = "256"
 _SHARDS = 32
 _DISK_BLOCK = 4096
 _CHECKSUM_BYTES = 32
+_OWN_FILE = re.compile(r"[0-9a-f]{32}\.")
 
 
 def remember(kind: str, parts: object, make: Callable[[], bytes]) -> bytes:
@@ -43,7 +45,8 @@ class Entry:
     def read(self) -> bytes | None:
         try:
             with open(self._path, "rb") as file:
-                checksum, data = file.read(_CHECKSUM_BYTES), file.read(self._room)
+                size = min(self._room, os.fstat(file.fileno()).st_size)  # `read` allocates this
+                checksum, data = file.read(_CHECKSUM_BYTES), file.read(size)
         except OSError:
             return None
         if checksum != self._checksum(data):
@@ -98,7 +101,7 @@ def _on_disk(size: int) -> int:
 def _trim(shard: str, room: int) -> None:
     """Keep the newest files that fit. One that a killed writer left behind ages like any other."""
     files = []
-    for file in list(os.scandir(shard)):
+    for file in [file for file in os.scandir(shard) if _OWN_FILE.match(file.name)]:
         with contextlib.suppress(OSError):
             files.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
     for _, size, path in sorted(files, reverse=True):
@@ -117,7 +120,8 @@ def _own_version() -> str:
 
 def _sources(path: str) -> Iterator[tuple[str, int, int]]:
     for file in list(os.scandir(path)):
-        if file.is_file():
-            yield file.name, file.stat().st_size, file.stat().st_mtime_ns
-        elif file.is_dir(follow_symlinks=False) and file.name != "__pycache__":
-            yield from _sources(file.path)
+        with contextlib.suppress(FileNotFoundError):  # such as an editor's file, which has gone
+            if file.is_file():
+                yield file.name, file.stat().st_size, file.stat().st_mtime_ns
+            elif file.is_dir(follow_symlinks=False) and file.name != "__pycache__":
+                yield from _sources(file.path)

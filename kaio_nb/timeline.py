@@ -41,4 +41,5 @@ def span(category: str, name: str, **details: object) -> Iterator[None]:
     finally:
         if recorders:
             seconds, thread = time.perf_counter() - start, threading.current_thread().name
-            recorders[-1].add(Event(category, name, start, seconds, thread, details))
+            for recorder in tuple(recorders):
+                recorder.add(Event(category, name, start, seconds, thread, details))

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from kaio_nb.runtime import Kernel
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.errors import CompileError
+from kaio_nb.runtime import Call, Kernel
 from kaio_nb.runtime.measuring import space
 from kaio_nb.runtime.measuring.tuned import autotune
 from kaio_nb.runtime.measuring.tuning import Tuning
@@ -34,18 +40,33 @@ def tune(
     options: Options,
 ) -> tuple[Tuning, Options]:
     """The tuning, and the options that launch its winner."""
-    candidates = list(_candidates(kernel, arguments, scope, lists, options))
+    found = _candidates(kernel, arguments, scope, lists, options)
+    candidates = list(itertools.islice(found, space.MAX_CANDIDATES + 1))
     if len(candidates) < 2:
         hint = f"{_HOW}; a --grid can follow the block, as in `--grid n // block`"
         raise options.error("there is nothing to tune", "--tune", hint)
     tuned = autotune(kernel, candidates)
     fixed = {name: value for name, value in arguments.items() if name not in lists}
     tuning = tuned._tuning(fixed, options.backend or None, options.checked)
-    texts = {name: value_text(value) for name, value in tuning.best.items()}
-    shapes: dict[str, Any] = {name: texts.pop(name) for name in space.SHAPES if name in texts}
+    best = tuning.best
+    texts = {n: _expression(best[n], lists[n], options.bindings[n], scope) for n in lists}
+    shapes: dict[str, Any] = {name: value_text(best[name]) for name in space.SHAPES if name in best}
     given = {n: v for n, v in {**options.given, **shapes}.items() if n not in ("tune", "time")}
     bindings = {**options.bindings, **texts}
     return tuning, replace(options, line="", bindings=bindings, given=given, **shapes)
+
+
+def _expression(value: object, values: Any, source: str, scope: Mapping[str, Any]) -> str:
+    """What gives the value on a `%%kernel` line. `source` gives the list that it is in."""
+    if value is None or isinstance(value, str):
+        return repr(value)
+    text, items = value_text(value), value if isinstance(value, tuple) else [value]
+    if scope.get(text) is value or all(isinstance(n, (int, float, np.number)) for n in items):
+        return text
+    if getattr(scope.get("np"), text, None) is value:
+        return f"np.{text}"
+    at = next(at for at, other in enumerate(values) if other is value)
+    return f"{source}[{at}]" if source.isidentifier() else f"({source})[{at}]"
 
 
 def _candidates(
@@ -55,26 +76,67 @@ def _candidates(
     lists: Mapping[str, Any],
     options: Options,
 ) -> Iterator[space.Candidate]:
-    for constants in space.candidates(lists):
-        for block in _blocks(kernel, arguments, {**scope, **constants}, options):
-            names, candidate = {**scope, **constants}, {**constants}
-            if block is not None:
-                names["block"] = candidate["block"] = block
-            if grid := options.shape("grid", names):
-                candidate["grid"] = grid if len(grid) > 1 else grid[0]
-            if options.shared_bytes.strip():
-                candidate["shared_bytes"] = options.evaluate(options.shared_bytes, names)
-            yield candidate
+    combinations = space.candidates(lists)
+
+    @functools.cache
+    def example(block: str) -> Call:
+        """The first of them that compiles, to see which axes the kernel uses."""
+        free, errors = replace(options, grid="1", block=block, shared_bytes=""), []
+        for constants in combinations:
+            variant = Kernel(kernel.module, kernel.definition, {**kernel.constants, **constants})
+            given = {name: constants.get(name, value) for name, value in arguments.items()}
+            try:
+                return free.plan(kernel if constants is combinations[0] else variant, given, scope)
+            except CompileError as error:
+                errors.append(error)
+        raise errors[0]
+
+    for constants in combinations:
+        for block in _blocks(kernel, {**scope, **constants}, options, example):
+            shaped = {**constants} if block is None else {**constants, "block": block}
+            names = {**scope, **shaped}
+            for grid in _grids(names, options, example):
+                candidate = shaped if grid is None else {**shaped, "grid": grid}
+                if not options.shared_bytes.strip():
+                    yield candidate
+                    continue
+                for size in _listed(options.evaluate(options.shared_bytes, names)):
+                    yield {**candidate, "shared_bytes": size}
+
+
+def _listed(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, (list, range)) else [value]
 
 
 def _blocks(
-    kernel: Kernel, arguments: Mapping[str, object], scope: Mapping[str, Any], options: Options
-) -> list[Any]:
+    kernel: Kernel, scope: Mapping[str, Any], options: Options, example: Callable[[str], Call]
+) -> Iterable[Any]:
     """A fixed grid keeps its block, since another block would cover other elements."""
     if options.block.strip():
-        value = options.evaluate(options.block.strip(), scope)
-        return list(value) if isinstance(value, (list, range)) else [value]
+        return _listed(options.evaluate(options.block.strip(), scope))
     if kernel.definition.block or (options.grid.strip() and "block" not in options.grid):
         return [None]
-    free = replace(options, grid="1", shared_bytes="")
-    return space.usual_blocks(sum(size > 1 for size in free.plan(kernel, arguments, scope).block))
+    return space.usual_blocks(sum(size > 1 for size in example("").block))
+
+
+def _grids(
+    scope: Mapping[str, Any], options: Options, example: Callable[[str], Call]
+) -> Iterable[Any]:
+    if not options.grid.strip():
+        return [None]
+    value = options.evaluate(options.grid.strip(), scope)
+    if isinstance(value, range) or (isinstance(value, list) and not _is_one_grid(value, example)):
+        return value
+    grid = options.shape("grid", scope) or ()
+    return [grid[0] if len(grid) == 1 else grid or None]
+
+
+def _is_one_grid(value: list[Any], example: Callable[[str], Call]) -> bool:
+    """Without --tune, `[4, 4]` is one grid, and it stays so for a kernel that has those axes."""
+    if len(value) > 3 or any(isinstance(size, (tuple, list)) for size in value):
+        return False
+    if all(size == 1 for size in value[1:]):
+        return True
+    call = example("1")
+    used = {s.name for s in ir.walk(call.function.body) if isinstance(s, ir.Op)}
+    return bool(call.binding.compiled.lowered.unread or used & {"block_idx.y", "block_idx.z"})

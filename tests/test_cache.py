@@ -78,6 +78,19 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(folder, monkeypatch):
     assert 2**19 < sum(path.stat().st_size for path in files(folder)) <= 2**20
 
 
+def test_only_its_own_files_are_dropped_and_a_vast_limit_is_fine(folder, monkeypatch):
+    cache.remember("a", 1, lambda: b"old")
+    (path,) = files(folder)
+    theirs, abandoned = path.with_name("notes.txt"), path.with_name(f"{path.name}.0123456789ab")
+    for other in (theirs, abandoned):
+        other.write_bytes(bytes(2**16))
+    monkeypatch.setenv("KAIO_CACHE_MB", "1")
+    cache.Entry("a", 1).write(b"new")
+    assert set(files(folder)) == {path, theirs}
+    monkeypatch.setenv("KAIO_CACHE_MB", str(10**15))
+    assert cache.Entry("a", 1).read() == b"new"
+
+
 def test_it_can_be_turned_off_and_a_bad_limit_is_named(folder, monkeypatch):
     cache.remember("a", 1, lambda: b"old")
     monkeypatch.setenv("KAIO_CACHE_MB", "0")

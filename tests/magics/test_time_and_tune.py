@@ -1,5 +1,7 @@
 """`--time` and `--tune`, and what of a measurement nbval gets to compare."""
 
+import re
+
 import pytest
 from kaio_nb.magics import measuring
 from kaio_nb.magics.nbval_plugin import _separate
@@ -95,3 +97,31 @@ def test_only_a_comparisons_counts_are_compared(nb, sent):
     assert not list(differences(first, same))
     assert list(differences(first, other))
     assert "<i>" not in html_of(sent)
+
+
+@pytest.mark.parametrize(
+    ("line", "axis", "labels"),
+    [
+        ("--block 8 --grid [2, 4]", "x", ["block=8 grid=2", "block=8 grid=4"]),
+        ("--block [8, 16] --grid [2, 4]", "y", ["block=8 grid=2,4", "block=16 grid=2,4"]),
+        ("--grid [(1, 2), (2, 2)]", "y", ["grid=1,2", "grid=2,2"]),
+        ("--grid 1 --shared-bytes [0, 8]", "x", ["grid=1 shared_bytes=0", "grid=1 shared_bytes=8"]),
+    ],
+)
+def test_the_grid_and_shared_bytes_take_lists_too(nb, sent, line, axis, labels):
+    nb.run("out = np.zeros(1)")
+    body = f"def k(out):\n    if global_idx.{axis} == 0:\n        atomic_max(out, 0, 1)"
+    nb.run(f"%%kernel --tune --backend sim --show none --no-check {line}\n{body}")
+    (table,) = (o["data"]["text/plain"] for o in sent if "is fastest" in o["data"]["text/plain"])
+    assert [row.split("  ")[1] for row in table.splitlines()[1:]] == labels
+
+
+def test_the_line_that_repeats_the_winner_can_be_run(nb, sent):
+    nb.run("out = np.zeros(1)")
+    body = "def k(out, T: const, WAY: const):\n    out[0] = T(2.5)"
+    line = "T=[np.int32] WAY=['a', 'b'] --grid 1 --block 1 --backend sim"
+    nb.run(f"%%kernel {line} --tune\n{body}")
+    (line,) = re.findall("`(%%kernel .*)`", "".join(o["data"]["text/plain"] for o in sent))
+    nb.run("out[0] = 0")
+    nb.run(f"{line}\n{body}")
+    assert nb.names["out"][0] == 2

@@ -18,7 +18,8 @@ _UNCOUNTED = "Counts are missing where a launch faults, or takes too long to sim
 
 
 def comparison_sections(result: Comparison) -> list[str]:
-    rows, first = result.rows, result.rows[0]
+    rows = result.rows
+    first = next((row for row in rows if row.seconds is not None), rows[0])
     about = "the results agree" if result.agree else "the results do not agree"
     headings = ["", "Grid", "Block", "Result", "Time", *map(_heading, COUNTS)]
     sections = [

@@ -26,6 +26,8 @@ def trace_sections(trace: Trace) -> list[str]:
         rows = [list(map(escape, row)) for row in trace._rows()]
         table = table_html(("", "What", "Times", "In all"), rows)
         sections.append(f"<div class=kn-beside>{_timeline(trace)}{table}</div>")
+    if remark := trace._remark():
+        sections.append(f"<div><small>{remark}</small></div>")
     folds, room = [], _MOST_IR_CHARACTERS
     for event in (event for event in trace.events if "ir" in event.details):
         text, kernel = str(event.details["ir"]), escape(str(event.details["kernel"]))

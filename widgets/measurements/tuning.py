@@ -5,7 +5,7 @@ from __future__ import annotations
 from html import escape
 
 from kaio_nb.runtime.measuring.shown import time_text
-from kaio_nb.runtime.measuring.space import label
+from kaio_nb.runtime.measuring.space import label, value_text
 from kaio_nb.runtime.measuring.tuning import Tuning
 
 from ..pictures.drawing import Canvas, plural
@@ -28,7 +28,10 @@ def tuning_sections(result: Tuning) -> list[str]:
         for seconds, candidate in shown
     ]
     canvas = Canvas()
-    draw_bars(canvas, draw_labels(canvas, [label(c) for _, c in shown]), 300, bars)
+    # Long labels are cut short, so they leave out what the candidates have in common.
+    varied = [n for n in best if len({value_text(c[n]) for _, c in shown}) > 1] or best
+    labels = [label({name: c[name] for name in varied}) for _, c in shown]
+    draw_bars(canvas, draw_labels(canvas, labels), 300, bars)
     about = f"{label(best)} is the fastest of {plural(len(result.trials), 'candidate')}"
     notes = [f"These are the {len(shown)} fastest."] * (len(shown) < len(timed))
     notes += ["These times were kept from an earlier run."] * result.remembered

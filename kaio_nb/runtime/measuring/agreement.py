@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaio_nb import ir
+from kaio_nb.errors import LaunchError
 from kaio_nb.runtime.arguments import element_type
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.measuring.rehearsal import blank
 
 _TOLERANCES = {ir.F64: 1e-9, ir.F32: 2e-4, ir.F16: 5e-3, ir.BF16: 4e-2}
 _CHUNK = 1 << 18
+_LEAST_SENTINEL = 1e9
+
+
+def check_tolerance(tolerance: object) -> None:
+    if tolerance is not None and not isinstance(tolerance, (Real, np.ndarray)):
+        raise LaunchError(
+            f"the tolerance must be a number, not a {type(tolerance).__name__}",
+            hint="1e-3 lets floats differ by about a thousandth of their size",
+        )
 
 
 def usual_tolerance(calls: Iterable[Call]) -> float:
@@ -35,9 +46,7 @@ def difference(name: str, got: NDArray[Any], wanted: NDArray[Any], tolerance: fl
     wide = np.complex128 if "c" in (got.dtype.kind, wanted.dtype.kind) else np.float64
     count, first = 0, 0
     with np.errstate(all="ignore"):
-        typical = np.abs(wanted[:: len(wanted) // _CHUNK | 1].astype(wide))
-        typical = typical[np.isfinite(typical)]
-        floor = tolerance * float(typical.mean()) if typical.size else 0.0
+        floor = tolerance * _typical(np.abs(wanted[:: len(wanted) // _CHUNK | 1].astype(wide)))
         for start in range(0, len(got), _CHUNK):
             a, b = got[start : start + _CHUNK], wanted[start : start + _CHUNK]
             if a.dtype == b.dtype and a.tobytes() == b.tobytes():
@@ -57,6 +66,19 @@ def difference(name: str, got: NDArray[Any], wanted: NDArray[Any], tolerance: fl
         f"{count:,} of {len(got):,} elements differ: {name}[{index}] is "
         f"{_value_text(got[first])}, not {_value_text(wanted[first])}"
     )
+
+
+def _typical(sizes: NDArray[Any]) -> float:
+    """The mean, without a value such as 1e30 that stands for infinity and would hide all else."""
+    sizes = sizes[np.isfinite(sizes)]
+    sizes = sizes[sizes < sizes.max(initial=_LEAST_SENTINEL)]
+    return float(sizes.mean()) if sizes.size else 0.0
+
+
+def extends(got: NDArray[Any], part: NDArray[Any], start: NDArray[Any], tolerance: float) -> bool:
+    """Whether `got` has every change that `part` has. Both began as `start`."""
+    changed = (part != start) & ((part == part) | (start == start))
+    return not difference("", got[changed], part[changed], tolerance)
 
 
 def _value_text(value: Any) -> str:

@@ -22,6 +22,8 @@ RUNS, SECONDS = 50, 0.3
 _NEAR_ROOF = 0.6
 _OVER_ROOF = 1.1
 _BRIEF_SECONDS = 1e-5
+# Starting a launch takes far longer than that on some devices, so little work is brief as well.
+_LITTLE_WORK, _SLOWEST_START_SECONDS = 1 << 16, 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +110,8 @@ class Benchmark(Shown):
         blocks = math.prod(self.grid)
         if self.resources and blocks < self.resources.multiprocessors:
             return f"the grid: {blocks} blocks cannot fill {self.resources.multiprocessors} SMs"
-        if self.seconds < _BRIEF_SECONDS:
+        is_little = (self.bytes or 0) + (self.flops or 0) < _LITTLE_WORK
+        if self.seconds < (_SLOWEST_START_SECONDS if is_little else _BRIEF_SECONDS):
             return "starting up: the launch is too short to judge, so try larger arrays"
         return "neither peak: look at repeated reads, sectors, bank conflicts and divergence"
 

@@ -8,12 +8,16 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from kaio_nb import checker
 from kaio_nb.errors import Dim3, KernelFault, LaunchError
+from kaio_nb.runtime import regions
+from kaio_nb.runtime.arrays import Array
 from kaio_nb.runtime.call import Call
-from kaio_nb.runtime.measuring.agreement import difference, usual_tolerance
-from kaio_nb.runtime.measuring.rehearsal import Outputs, Rehearsal, replan
-from kaio_nb.runtime.measuring.shown import Shown, columns, progress, time_text
+from kaio_nb.runtime.measuring.agreement import check_tolerance, difference, usual_tolerance
+from kaio_nb.runtime.measuring.rehearsal import Outputs, Rehearsal, read_arrays, replan
+from kaio_nb.runtime.measuring.shown import Shown, columns, naming, progress, time_text
 from kaio_nb.settings import settings
 
 Launcher = Callable[..., object]
@@ -83,8 +87,8 @@ def count_text(count: int | None, exact: bool) -> str:
 
 def remarks(row: Row) -> list[str]:
     found = [f"{f.kind} at line {f.line}: {f.message}" for f in row.findings]
-    if row.seconds is None and found:  # the checker has met the same fault
-        return found
+    if row.seconds is None and any(f.startswith(row.problem.partition(" ")[0]) for f in found):
+        return found  # the checker has met the same kind of fault
     return [row.problem] * bool(row.problem) + found
 
 
@@ -105,6 +109,7 @@ def compare(
     """
     if not isinstance(launches, Iterable):
         raise LaunchError("compare takes a list of launches, and then the arguments", hint=_USAGE)
+    check_tolerance(tolerance)
     given = list(launches.values() if isinstance(launches, Mapping) else launches)
     if not given:
         raise LaunchError("there is no launch to compare", hint=_USAGE)
@@ -121,12 +126,13 @@ def compare(
             advance(names[at])
             reports.append(None if call.binding.compiled.lowered.unread else call.check(_BUDGET))
             try:
-                outputs = rehearsal.run(private)
+                with naming(names[at]):
+                    outputs = rehearsal.run(private)
             except KernelFault as fault:
                 problems.append(f"{fault.kind} at line {fault.line}: {fault.message}")
                 continue
-            reference = reference or (names[at], call, outputs)
-            problems.append(_disagreement(call, outputs, *reference, tolerance))
+            reference = reference or (names[at], private, outputs)
+            problems.append(_disagreement(private, outputs, *reference, tolerance))
             samples[at] = []
         for at in [*samples] * _ROUNDS:
             if sum(samples[at]) < _ROUNDS * _SECONDS:
@@ -176,16 +182,38 @@ def _names(calls: Sequence[Call]) -> list[str]:
 def _disagreement(
     call: Call, got: Outputs, name: str, first: Call, wanted: Outputs, tolerance: float
 ) -> str:
-    """Arrays are paired where both launches write them, and otherwise by their order."""
-    pairs = [(a, b) for a in got for b in wanted if call.arguments[a] is first.arguments[b]]
-    if not pairs and len(got) != len(wanted):
+    """The calls are a rehearsal's, and `call` has just run.
+
+    Arrays are paired where both launches write them, and otherwise by their order. An array that
+    a launch also reads may be its scratch space, which the other need not write.
+    """
+    shared = [(a, b) for a in got for b in wanted if _same(call.arrays[a], first.arrays[b])]
+    if not shared and len(got) != len(wanted):
         return (
             f"it writes {', '.join(got) or 'nothing'}, and {name} {', '.join(wanted) or 'nothing'}"
         )
-    for own, other in pairs or zip(got, wanted, strict=True):
-        if found := difference(own, got[own], wanted[other], tolerance):
+    rest = [a for a in got if a not in dict(shared)]
+    missing = [b for b in wanted if all(b != other for _, other in shared)]
+    results = [b for b in missing if b not in read_arrays(first)]
+    for b in results:
+        if any(_same(array, first.arrays[b]) for array in call.arrays.values()):
+            return f"it does not write {b}, which {name} does"
+    if shared:
+        rest, missing = [a for a in rest if a not in read_arrays(call)], results
+    # Either may have been given a flat or transposed view, so look through the reference's.
+    pairs = [(a, np.asarray(first.arrays[b]), b) for a, b in shared]
+    if len(rest) == len(missing):
+        pairs += [(a, got[a], b) for a, b in zip(rest, missing, strict=True)]
+    for own, array, other in pairs:
+        if found := difference(own, array, wanted[other], tolerance):
             return f"{found} as from {name}"
     return ""
+
+
+def _same(a: Array, b: Array) -> bool:
+    """Whether they are views of the same elements."""
+    spans = {(r.space, r.low, r.high) for x in (a, b) for r in regions.find({"": x})}
+    return a is b or (len(spans) == 1 and (a.dtype, a.size) == (b.dtype, b.size))
 
 
 def _row(

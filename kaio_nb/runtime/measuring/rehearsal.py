@@ -58,20 +58,31 @@ class Rehearsal:
 
         This run is always checked, so that a wrong launch is a fault before it is ever timed.
         """
+        self._start_over()
+        replace(call, checked=not call.binding.compiled.lowered.unread).run(out=len)
+        return _outputs(call)
+
+    def untouched(self, call: Call) -> Outputs:
+        """What `run` would give if the launch did nothing."""
+        self._start_over()
+        return _outputs(call)
+
+    def _start_over(self) -> None:
         self.reset()
         for array in self._blanks:
             array[...] = blank(array.dtype)
-        replace(call, checked=not call.binding.compiled.lowered.unread).run(out=len)
-        return {name: np.asarray(call.arrays[name]) for name in call.written}
 
     def time(self, call: Call, most: int, seconds: float) -> list[float]:
         """After a run to warm up: `most` runs, or as many as fit in about that many `seconds`."""
-        start = time.perf_counter()
         first = self._time(call, 1)
-        took = time.perf_counter() - start
-        if took > 4 * seconds:  # what warming up saves is lost in so long a run
+        if first[0] > 4 * seconds and call.checked:  # `run` has warmed the checked code up
             return first
-        return self._time(call, max(3, min(most, int(seconds / took))))
+        start = time.perf_counter()  # only now, since the first run may have had to compile
+        samples = self._time(call, 1)
+        took = max(time.perf_counter() - start, 1e-9)
+        if took > 4 * seconds:
+            return samples
+        return samples + self._time(call, max(3, min(most, int(seconds / took))) - 1)
 
     def _time(self, call: Call, repeats: int) -> list[float]:
         samples = []
@@ -98,6 +109,10 @@ def time_launches(call: Call, repeats: int) -> list[float]:
         samples = backend.time(program, launch, repeats)
         devices.settle(backend, late=False)
     return samples
+
+
+def _outputs(call: Call) -> Outputs:
+    return {name: np.asarray(call.arrays[name]) for name in call.written}
 
 
 def _key(call: Call, name: str) -> str:

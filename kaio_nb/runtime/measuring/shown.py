@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from kaio_nb.settings import settings
@@ -17,6 +18,16 @@ class Shown:
 def progress(title: str, steps: int) -> AbstractContextManager[Callable[[str], object]]:
     """Gives a function to call with each step's name, at its start."""
     return (settings.progress(title, steps) if settings.progress else None) or nullcontext(len)
+
+
+@contextmanager
+def naming(step: str) -> Iterator[None]:
+    """An interrupt says what was running, since that is often a launch that never ends."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Interrupted while running {step}", file=sys.stderr)
+        raise
 
 
 def time_text(seconds: float) -> str:

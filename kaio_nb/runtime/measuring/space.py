@@ -14,7 +14,7 @@ Candidate = Mapping[str, Any]
 Names = Mapping[str, Any]
 
 SHAPES = ("block", "grid", "shared_bytes")
-_MAX_CANDIDATES = 1024
+MAX_CANDIDATES = 1024
 _FORM = 'give a list for each name, as in {"block": [64, 128, 256]}, or a list of dicts'
 
 
@@ -25,15 +25,15 @@ def candidates(space: object) -> list[Candidate]:
         for name, values in space.items():
             if isinstance(values, str) or not isinstance(values, Iterable):
                 raise LaunchError(f"the values to try for {name} are not a list", hint=_FORM)
-        lists = [list(itertools.islice(values, _MAX_CANDIDATES + 1)) for values in space.values()]
+        lists = [list(itertools.islice(values, MAX_CANDIDATES + 1)) for values in space.values()]
         found = (dict(zip(space, values, strict=True)) for values in itertools.product(*lists))
     elif isinstance(space, Iterable):
         found = space
     else:
         raise LaunchError(f"a {type(space).__name__} is not a set of candidates", hint=_FORM)
-    chosen = list(itertools.islice(found, _MAX_CANDIDATES + 1))
-    if len(chosen) > _MAX_CANDIDATES:
-        raise LaunchError(f"there are over {_MAX_CANDIDATES} candidates", hint="try fewer values")
+    chosen = list(itertools.islice(found, MAX_CANDIDATES + 1))
+    if len(chosen) > MAX_CANDIDATES:
+        raise LaunchError(f"there are over {MAX_CANDIDATES} candidates", hint="try fewer values")
     if not chosen:
         raise LaunchError("there is no candidate to try", hint=_FORM)
     if not all(isinstance(c, Mapping) and c.keys() == chosen[0].keys() for c in chosen):

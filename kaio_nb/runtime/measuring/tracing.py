@@ -23,6 +23,10 @@ from kaio_nb.timeline import Event
 
 MAX_EVENTS = 200_000
 _SHOWN_ROWS = 12
+_NO_PASSES = (
+    "There is no IR, as nothing was compiled. To compile a kernel again, launch it with a block "
+    "size that it has not had."
+)
 
 
 class Trace(Shown):
@@ -34,6 +38,7 @@ class Trace(Shown):
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.dropped = 0
+        self._keeps_ir = False
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for ui.perfetto.dev or chrome://tracing."""
@@ -46,7 +51,7 @@ class Trace(Shown):
             place = {"ph": "X", "pid": 1, "tid": tracks[event.track] + 1, "cat": event.category}
             times = {"ts": round(1e6 * event.start, 3), "dur": round(1e6 * event.seconds, 3)}
             records.append({"name": event.name, **place, **times, "args": dict(event.details)})
-        Path(path).write_text(json.dumps({"traceEvents": records}), "utf-8")
+        Path(path).expanduser().write_text(json.dumps({"traceEvents": records}), "utf-8")
 
     def ir(self) -> str:
         """The IR after each pass that changed it. It is kept only by `trace(ir=True)`."""
@@ -62,10 +67,14 @@ class Trace(Shown):
         most = seconds.most_common(_SHOWN_ROWS)
         return [(*key, f"{counts[key]:,}", time_text(total)) for key, total in most]
 
+    def _remark(self) -> str:
+        return _NO_PASSES * (self._keeps_ir and all(e.category != "pass" for e in self.events))
+
     def __repr__(self) -> str:
         more = f", and {self.dropped:,} more that were dropped" * bool(self.dropped)
         rows = [(f"  {category}", *rest) for category, *rest in self._rows()]
-        return f"Trace of {len(self.events):,} events{more}\n{columns(rows)}".strip()
+        lines = f"Trace of {len(self.events):,} events{more}", columns(rows), self._remark()
+        return "\n".join(filter(None, lines))
 
 
 @contextmanager
@@ -75,9 +84,11 @@ def trace(path: str | os.PathLike[str] | None = None, *, ir: bool = False) -> It
     With `ir`, each pass keeps the IR that it made. The block ends by waiting for its launches.
     """
     result = Trace()
-    recorder = _Recorder(result, ir)
+    result._keeps_ir = ir
+    recorder = _Recorder(result)
     with ExitStack() as stack:
         if path is not None:
+            path = Path(path).expanduser().absolute()  # the block may change the working folder
             result.save(path)  # a bad path is better found before the work than after it
             stack.callback(result.save, path)
         stack.callback(recorder.finish)
@@ -88,8 +99,8 @@ def trace(path: str | os.PathLike[str] | None = None, *, ir: bool = False) -> It
 
 
 class _Recorder:
-    def __init__(self, trace: Trace, keeps_ir: bool) -> None:
-        self._trace, self._keeps_ir = trace, keeps_ir
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._outer = trace, tuple(timeline.recorders)
         self._start, self._last_ir = time.perf_counter(), ""
         self._origins: dict[Backend, tuple[Mark | None, float]] = {}
         self._queued: list[tuple[Backend, Event, Mark, Mark]] = []
@@ -102,7 +113,7 @@ class _Recorder:
 
     def add_pass(self, stage: Stage) -> None:
         details = {"kernel": stage.function.name}
-        if self._keeps_ir and (text := ir.show(stage.function)) != self._last_ir:
+        if self._trace._keeps_ir and (text := ir.show(stage.function)) != self._last_ir:
             details["ir"] = self._last_ir = text
         thread = threading.current_thread().name
         self.add(Event("pass", stage.name, stage.start, stage.seconds, thread, details))
@@ -136,7 +147,9 @@ class _Recorder:
             for backend, event, before, after in queued:
                 origin, start = self._origins[backend]
                 start += before.seconds_since(origin)
-                self.add(replace(event, start=start, seconds=after.seconds_since(before)))
+                timed = replace(event, start=start, seconds=after.seconds_since(before))
+                for recorder in (self, *self._outer):
+                    recorder.add(timed)
         finally:
             self._trace.events.sort(key=lambda event: (event.start, -event.seconds))
             if faults:

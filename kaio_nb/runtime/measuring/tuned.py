@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import re
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,7 @@ from kaio_nb.runtime import arguments, devices
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.runtime.device_array import DeviceArray
 from kaio_nb.runtime.kernels import Kernel
+from kaio_nb.runtime.measuring.agreement import check_tolerance
 from kaio_nb.runtime.measuring.space import SHAPES, Candidate, Names, Rule, label, size_class
 from kaio_nb.runtime.measuring.space import candidates as list_candidates
 from kaio_nb.runtime.measuring.tuning import Trial, Tuning, search
@@ -51,7 +56,9 @@ def autotune(
             f"autotune takes a kernel, not a {type(kernel).__name__}",
             hint="pass the kernel's name alone, with no [grid, block]",
         )
-    rules = {"block": block, "grid": grid, "shared_bytes": shared_bytes, "when": when or True}
+    check_tolerance(tolerance)
+    wanted = True if when is None else when
+    rules = {"block": block, "grid": grid, "shared_bytes": shared_bytes, "when": wanted}
     return TunedKernel(kernel, list_candidates(space), rules, tolerance)
 
 
@@ -140,17 +147,23 @@ class TunedKernel:
         first, call = self._first_call(names, backend, checked)
         backend, is_current = call.backend.name, call.binding.compiled.lowered.is_current
         wanted = self._rules["when"]({**names, **first, "block": call.block, "backend": backend})
-        has_choice = len(self._candidates) > 1 and call.backend.optimises and 0 not in call.grid
+        is_empty = 0 in call.grid and not all(array.size for array in call.arrays.values())
+        has_choice = len(self._candidates) > 1 and call.backend.optimises and not is_empty
         if not (wanted and has_choice) or os.environ.get("KAIO_TUNE") == "0":
             return first, backend, is_current
-        return self._known(call, names).best, backend, is_current
+        best = self._known(call, names).best
+        if self._variant(best) is call.kernel:
+            return best, backend, is_current
+        # The winner may use helpers and constants that the first candidate does not.
+        lowered = self._plan(best, names, backend, checked).binding.compiled.lowered
+        return best, backend, lambda: is_current() and lowered.is_current()
 
     def _tuning(self, names: Names, backend: str | None, checked: bool) -> Tuning:
         return self._known(self._first_call(names, backend, checked)[1], names)
 
     def _known(self, call: Call, names: Names) -> Tuning:
         """From memory, else from the disk, else by trying."""
-        key = self._class(call)
+        key = self._class(call, names)
         if key not in self._tunings and (data := cache.Entry("tuning", key).read()):
             pairs = zip(self._candidates, json.loads(data), strict=True)
             trials = tuple(Trial(candidate, *outcome) for candidate, outcome in pairs)
@@ -162,10 +175,31 @@ class TunedKernel:
     def _search(self, call: Call, names: Names) -> Tuning:
         planner = partial(self._plan, names=names, backend=call.backend.name, checked=call.checked)
         tuning = search(self.kernel.name, self._candidates, planner, self._tolerance)
-        key, outcomes = self._class(call), [(t.seconds, t.rejected) for t in tuning.trials]
+        self._report_unused(call, names)
+        key, outcomes = self._class(call, names), [(t.seconds, t.rejected) for t in tuning.trials]
         self.last = self._tunings[key] = tuning
         cache.Entry("tuning", key).write(json.dumps(outcomes).encode())
         return tuning
+
+    def _report_unused(self, call: Call, names: Names) -> None:
+        """With a misspelt name, the candidates are all one launch and noise picks the winner."""
+        used = set(re.findall(r"\w+", self.kernel.module.source.text))
+        used.update(*(rule.names for rule in self._rules.values()))
+        used.update(*(each.constants for each in self._each_variant(call, names)))
+        for name in self._constants:
+            if name not in used:
+                print(f"{self.kernel.name}: {name} is tuned, but nothing uses it", file=sys.stderr)
+
+    def _each_variant(self, first: Call, names: Names) -> list[Call]:
+        """A launch of each set of constants that has one."""
+        calls = {id(first.kernel): first}
+        # A subclass is the library's: its helpers change only with the release, which keys the
+        # cache, so it is spared the lowering.
+        for candidate in self._candidates if type(self.kernel) is Kernel else ():
+            with contextlib.suppress(KernelError):
+                if (key := id(self._variant(candidate))) not in calls:
+                    calls[key] = self._plan(candidate, names, first.backend.name, first.checked)
+        return list(calls.values())
 
     def _first_call(
         self, names: Names, backend: str | None, checked: bool
@@ -219,10 +253,11 @@ class TunedKernel:
             self._variants[id(candidate)] = variant
         return variant
 
-    def _class(self, call: Call) -> str:
+    def _class(self, call: Call, names: Names) -> str:
         """All that a winner is kept under. The IR stands for the helpers and constants too."""
         sizes = [size_class(n) for n in call.binding.integers() if n is not None]
-        texts = call.kernel.module.source.text, ir.show(call.function)
+        code = [ir.show(each.function) for each in self._each_variant(call, names)]
+        texts = call.kernel.module.source.text, code
         space = [label(candidate) for candidate in self._candidates]
         rules = [_rule_key(rule.value) for rule in self._rules.values()]
         backend = call.backend.name.partition(":")[0], call.backend.device
@@ -235,12 +270,32 @@ def _same(own: Candidate, constants: Mapping[str, object]) -> bool:
     return all(repr(constants[name]) == repr(value) for name, value in own.items())
 
 
-def _rule_key(rule: object) -> object:
-    """A function counts by its code, which is the same in the next process."""
-    code = getattr(rule, "__code__", None)
-    if code is None:
+def _rule_key(rule: Any) -> object:
+    """A function counts by its code and the numbers that it sees, as in the next process."""
+    rule = getattr(rule, "__func__", rule)
+    if not isinstance(rule, FunctionType):
         return None if callable(rule) else rule
-    return code.co_code, code.co_names, [c for c in code.co_consts if not hasattr(c, "co_code")]
+    codes = list(_codes(rule.__code__))
+    seen = [*(rule.__defaults__ or ())]
+    for cell in rule.__closure__ or ():
+        with contextlib.suppress(ValueError):  # the variable is not assigned yet
+            seen.append(cell.cell_contents)
+    for code in codes:
+        seen += [*code.co_consts, *map(rule.__globals__.get, code.co_names)]
+    return [(code.co_code, code.co_names) for code in codes], list(filter(_is_plain, seen))
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _codes(inner)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, (int, float, str, np.number))
 
 
 def _glance(value: Any) -> Any:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from kaio_nb.errors import BackendUnavailable, KernelError
+from kaio_nb.errors import BackendUnavailable, KernelError, LaunchError
+from kaio_nb.runtime import shape
 from kaio_nb.runtime.call import Call
-from kaio_nb.runtime.measuring.agreement import difference, usual_tolerance
+from kaio_nb.runtime.measuring.agreement import difference, extends, usual_tolerance
 from kaio_nb.runtime.measuring.rehearsal import Outputs, Rehearsal
-from kaio_nb.runtime.measuring.shown import Shown, columns, progress, time_text
+from kaio_nb.runtime.measuring.shown import Shown, columns, naming, progress, time_text
 from kaio_nb.runtime.measuring.space import Candidate, label
 
 _RUNS, _SECONDS = 9, 0.05
@@ -69,14 +70,19 @@ def search(
             planned[at] = plan(candidate)
     if not planned:
         raise _all_failed(errors)
+    if not all(0 in call.grid for call in planned.values()):
+        for at in [at for at, call in planned.items() if 0 in call.grid]:
+            errors[at] = LaunchError(f"no thread ran: the grid is {shape.show(planned[at].grid)}")
+            del planned[at]  # they would agree with each other, and could be the majority
     rehearsal = Rehearsal(list(planned.values()))
     calls = dict(zip(planned, rehearsal.calls, strict=True))
-    votes = _Votes(usual_tolerance(calls.values()) if tolerance is None else tolerance)
+    tolerance = usual_tolerance(calls.values()) if tolerance is None else tolerance
+    votes = _Votes(rehearsal, calls, tolerance)
     samples: dict[int, list[float]] = {}
     with progress(f"Tuning {name}", len(calls)) as advance:
         for at, call in calls.items():
             advance(label(candidates[at]))
-            with _rejecting(at, errors):
+            with _rejecting(at, errors), naming(f"{name} with {label(candidates[at])}"):
                 outputs = rehearsal.run(call)
                 samples[at] = rehearsal.time(call, _RUNS, _SECONDS)
                 votes.cast(at, outputs)
@@ -116,10 +122,13 @@ def _reason(error: KernelError) -> str:
 
 
 class _Votes:
-    """The result that most candidates give is taken as right, and on a tie the earliest."""
+    """The result that most candidates give is taken as right, and on a tie the earliest.
 
-    def __init__(self, tolerance: float) -> None:
-        self._tolerance = tolerance
+    But a launch that is only too small loses a tie to the same code in one that covers more.
+    """
+
+    def __init__(self, rehearsal: Rehearsal, calls: Mapping[int, Call], tolerance: float) -> None:
+        self._rehearsal, self._calls, self._tolerance = rehearsal, calls, tolerance
         self._groups: list[tuple[Outputs, list[int]]] = []
         self._strays: list[int] = []
 
@@ -134,12 +143,22 @@ class _Votes:
         self._groups.append((outputs, [at]))
 
     def dissent(self) -> dict[int, str]:
-        right, _ = max(self._groups, key=lambda group: len(group[1]))
+        right, voters = max(self._groups, key=lambda group: len(group[1]))
+        for result, members in self._groups:
+            is_tie = len(members) == len(voters) and result is not right
+            if is_tie and self._covers(members[0], result, voters[0], right):
+                right, voters = result, members
         reasons = dict.fromkeys(self._strays, "its results differ from the others'")
         for result, members in self._groups:
             if result is not right:
                 reasons |= dict.fromkeys(members, self._difference(result, right))
         return reasons
+
+    def _covers(self, at: int, got: Outputs, other: int, part: Outputs) -> bool:
+        if self._calls[at].function is not self._calls[other].function:
+            return False
+        start = self._rehearsal.untouched(self._calls[other])
+        return all(extends(got[name], part[name], start[name], self._tolerance) for name in got)
 
     def _difference(self, got: Outputs, wanted: Outputs) -> str:
         if got.keys() != wanted.keys():

@@ -13,7 +13,7 @@ from kaio_nb import ir
 from kaio_nb.backends.protocol import Launch
 from kaio_nb.frontends.protocol import Lowered
 from kaio_nb.passes.metering import meter
-from kaio_nb.runtime import device_array
+from kaio_nb.runtime import device_array, regions
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.compiled import Compiled, Facts
 
@@ -59,5 +59,8 @@ def count_work(call: Call) -> Work | None:
             for way, buffers in (("read", s.reads), ("write", s.writes)):
                 for buffer in (b for b in buffers if b.space == "global"):
                     traffic[buffer.name, way] = call.arrays[buffer.name].nbytes
-    least = sum(min(nbytes, call.arrays[name].nbytes) for (name, _), nbytes in traffic.items())
+    least = 0
+    for region, way in itertools.product(regions.find(call.arrays), ("read", "write")):
+        moved = sum(min(traffic[name, way], array.nbytes) for name, array in region.arrays.items())
+        least += min(moved, region.nbytes)  # aliased and broadcast arrays share their bytes
     return Work(flops.total(), max(flops, key=flops.__getitem__, default="f32"), least)

@@ -136,3 +136,57 @@ def test_when_no_candidate_works_the_first_error_is_raised():
 def test_a_bad_space_is_named(space, options, message):
     with pytest.raises(LaunchError, match=message):
         kaio_nb.autotune(kaio_nb.compile(DOUBLE), space, **options)
+
+
+@pytest.mark.parametrize("change", ["=", "+="])
+@pytest.mark.parametrize(
+    ("blocks", "grid"), [([16, 32, 64], 1), ([128, 256, 64], lambda block: 64 // block)]
+)
+def test_launches_that_are_too_small_do_not_outvote_a_whole_one(change, blocks, grid):
+    x, y = np.arange(64, dtype="f4"), np.zeros(64, "f4")
+    add = kaio_nb.compile(ADD.replace("+=", change), constants={"SCALE": 2})
+    kaio_nb.autotune(add, {"block": blocks}, grid=grid)(x, y, backend="cpu")
+    assert (y == 2 * x).all()
+
+
+def test_a_constant_that_only_the_winner_uses_is_watched_too(searches):
+    scope, x = {"TWO": 2}, np.ones(1, "i4")
+    source = "def k(x, WAY: const):\n    if WAY:\n        x[0] = TWO\n    else:\n        x[0] = 2"
+    space = [{"WAY": 0, "block": 32}, {"WAY": 1, "block": 64}]
+    fast = kaio_nb.autotune(kaio_nb.runtime.load(source, scope)[1]["k"], space, grid=1)
+    fast(x, backend="cpu")
+    assert fast.last.best["WAY"] == 1
+    scope["TWO"] = 3
+    fast(x, backend="cpu")
+    assert (x[0], fast.last.best["WAY"]) == (2, 0)
+
+
+def test_a_grid_that_sees_another_number_is_tuned_again(searches):
+    def tuned(size):
+        return tuned_add(grid=lambda block: size // block)
+
+    for size in (128, 128, 256):
+        tuned(size)(*np.ones((2, 128), "f4"), backend="cpu")
+    tuned_add(when=False)(*np.ones((2, 128), "f4"), backend="cpu")
+    assert len(searches) == 2
+
+
+def test_a_name_that_nothing_uses_is_reported(searches, capsys):
+    add = kaio_nb.compile(ADD, constants={"SCALE": 1})
+    space = {"SCALE": [1], "BLOCKS": [1], "blocks": [32, 64]}
+    kaio_nb.autotune(add, space, grid=lambda BLOCKS: BLOCKS).tune(*np.ones((2, 9)), backend="cpu")
+    assert capsys.readouterr().err == "add: blocks is tuned, but nothing uses it\n"
+
+
+def test_an_interrupt_names_the_candidate_and_keeps_no_winner(monkeypatch, capsys, tmp_path):
+    def interrupt(_, call, *limits):
+        if call.block[0] == 64:
+            raise KeyboardInterrupt
+        return [1.0]
+
+    monkeypatch.setattr(Rehearsal, "time", interrupt)
+    x = np.ones(9)
+    with pytest.raises(KeyboardInterrupt):
+        tuned_add()(x, x, backend="cpu")
+    assert capsys.readouterr().err == "Interrupted while running add with block=64\n"
+    assert (x.sum(), list(tmp_path.rglob("*.tuning"))) == (9, [])

@@ -1,11 +1,14 @@
 """A benchmark counts what the launch does, and changes nothing of the caller's."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import kaio_nb
 from kaio_nb.runtime import plan
-from kaio_nb.runtime.measuring import benchmark, peaks
+from kaio_nb.runtime.measuring import benchmark, peaks, rehearsal
 from kaio_nb.runtime.measuring.work import count_work
 
 SAXPY = """
@@ -91,3 +94,30 @@ def test_the_peak_kernels_do_the_work_that_they_are_credited_with(monkeypatch):
     cpu = kaio_nb.backends.get("cpu")
     assert peaks.bytes_per_second.__wrapped__(cpu) == counted[0].bytes
     assert peaks.flops_per_second.__wrapped__(cpu, "f32") == pytest.approx(counted[1].flops, 0.01)
+
+
+def test_aliased_and_broadcast_elements_count_once():
+    y, one = np.ones(1000, "f4"), np.broadcast_to(np.float32(1), 1000)
+    calls = (
+        plan(kaio_nb.compile(SAXPY), {"x": x, "y": y, "a": 2}, backend="cpu") for x in (y, one)
+    )
+    assert [count_work(call).bytes for call in calls] == [8000, 8004]
+
+
+def test_compiling_in_the_warm_up_takes_no_runs_away(monkeypatch):
+    clock = [0.0]
+
+    def launches(call, repeats):
+        clock[0] += 0.001 * repeats + 5 * (not clock[0])
+        return [0.001] * repeats
+
+    monkeypatch.setattr(rehearsal, "time_launches", launches)
+    monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    x, y = np.ones((2, 10), "f4")
+    assert len(kaio_nb.compile(SAXPY).benchmark(x, y, 2.0, backend="sim").samples) == benchmark.RUNS
+
+
+def test_a_launch_with_little_work_is_not_judged():
+    result = kaio_nb.compile(SAXPY).benchmark(*np.ones((2, 1000), "f4"), 2.0, backend="cpu")
+    assert "too short to judge" in repr(replace(result, samples=(2e-4,)))
+    assert "neither peak" in repr(replace(result, samples=(2e-2,)))

@@ -1,11 +1,14 @@
 """The counts here follow from 32-byte sectors, 32 banks of 4 bytes and warps of 32."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import kaio_nb
 from kaio_nb import LaunchError
 from kaio_nb.runtime.measuring.agreement import difference
+from kaio_nb.runtime.measuring.comparison import Row, remarks
 
 NAIVE = "def naive(a, out):\n    out[global_idx.x, global_idx.y] = a[global_idx.y, global_idx.x]"
 TILED = """
@@ -78,3 +81,48 @@ def test_floats_agree_within_rounding_and_integers_exactly():
     assert difference("x", -wanted, wanted, 1e-4).startswith("2 of 4")
     assert difference("n", np.array([2**60]), np.array([2**60 + 1]), 1e-4)
     assert not difference("x", np.zeros((0, 3)), np.zeros((0, 3)), 0)
+
+
+@pytest.mark.parametrize("infinity", [-1e9, 1e30, np.finfo("f4").max])
+def test_a_stand_in_for_infinity_does_not_hide_other_differences(infinity):
+    wanted, got = np.array([[1, 2, infinity], [1, 5, infinity]], "f4")
+    assert difference("x", got, wanted, 2e-4) == "1 of 3 elements differ: x[1] is 5.0, not 2.0"
+
+
+def test_every_result_of_the_reference_is_compared():
+    def problem(*launches):
+        return kaio_nb.compare(launches, backend="cpu")[1].problem
+
+    source = "def k(a, b, A: const, B: const):\n    if A:\n        a[0] = A\n"
+    k = kaio_nb.compile(source + "    if B:\n        b[0] = B")[1, 1]
+    a, b, c = np.zeros((3, 1), "i4")
+    assert problem(lambda: k(a, b, 1, 2), lambda: k(a, b, 1, 0)).startswith("it does not write b")
+    assert problem(lambda: k(a, b, 1, 0), lambda: k(a, b, 0, 1)).startswith("it does not write a")
+    assert "b[0] is 3, not 2" in problem(lambda: k(a, b, 1, 2), lambda: k(a, c, 1, 3))
+    assert not problem(lambda: k(a, b, 1, 2), lambda: k(a, c, 1, 2))
+    assert not problem(lambda: k(a, b, 1, 0), lambda: k(a, b, 1, 2))
+    clobber = kaio_nb.compile("def k(a, b):\n    b[0] += 1\n    a[0] = b[0]")[1, 1]
+    assert not problem(lambda: clobber(a, b), lambda: k(a, b, 1, 0))
+
+
+def test_a_flat_or_transposed_view_is_the_same_array(naive, arrays):
+    flat = kaio_nb.compile("def flat(a, out):\n    out[global_idx.x] = a[global_idx.x]")[16, 256]
+    launches = [
+        transpose := naive[(2, 8), (32, 8)],
+        lambda a, out: flat(a.T.flatten(), out.ravel()),
+        lambda a, out: transpose(a.T, out.T),
+        lambda a, out: transpose(a, out.T),  # this only copies
+    ]
+    result = kaio_nb.compare(launches, *arrays, backend="cpu")
+    assert [row.agrees for row in result] == [True, True, True, False]
+
+
+def test_a_fault_is_shown_beside_findings_of_other_kinds():
+    race = SimpleNamespace(kind="race", line=2, message="two threads write x[0]")
+    row = Row("k", (1, 1, 1), (1, 1, 1), "assertion at line 3: no", None, 0, 0, 0, False, (race,))
+    assert remarks(row) == ["assertion at line 3: no", "race at line 2: two threads write x[0]"]
+
+
+def test_a_tolerance_must_be_a_number(naive, arrays):
+    with pytest.raises(LaunchError, match="tolerance must be a number, not a str"):
+        kaio_nb.compare([naive], *arrays, tolerance="1e-3")

@@ -57,3 +57,22 @@ def test_a_bad_path_is_found_first_and_a_long_trace_is_cut(tmp_path, monkeypatch
         for _ in range(8):
             kaio_nb.to_device(np.zeros(1), "cpu")
     assert repr(trace).startswith("Trace of 5 events, and 3 more")
+
+
+def test_an_outer_trace_has_all_that_an_inner_one_has(backend, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elsewhere").mkdir()
+    with kaio_nb.trace("outer.json") as outer, kaio_nb.trace() as inner:
+        monkeypatch.chdir("elsewhere")
+        kaio_nb.compile(FILL).launch(np.zeros(8, "i4"), grid=1, block=4, backend=backend)
+    assert sorted(e.name for e in outer.events) == sorted(e.name for e in inner.events)
+    assert '"fill"' in (tmp_path / "outer.json").read_text()
+
+
+def test_a_trace_says_why_it_has_no_ir():
+    fill, x, texts = kaio_nb.compile(FILL), np.zeros(8, "i4"), []
+    for block in (4, 4, 2):
+        with kaio_nb.trace(ir=True) as trace:
+            fill.launch(x, grid=1, block=block, backend="cpu")
+        texts.append(repr(trace))
+    assert ["nothing was compiled" in text for text in texts] == [False, True, False]
