@@ -49,7 +49,7 @@ def missing_text(missing: Sequence[str]) -> str:
 def refuse_unused(options: Options, kernel: Kernel, used: Mapping[str, object]) -> None:
     """A misspelt `name=` would otherwise leave the parameter bound to something else."""
     known = [*(parameter.name for parameter in kernel.parameters), *used]
-    words = set(re.findall(r"\w+", kernel.module.source.text))
+    words = _words(kernel.module.source.text) | only_for_the_shape(options, kernel)
     for name in options.bindings:
         if name not in known and name not in words:
             close = get_close_matches(name, known, 1)
@@ -57,6 +57,16 @@ def refuse_unused(options: Options, kernel: Kernel, used: Mapping[str, object]) 
             if name in vars(options):
                 hint = f"for the option, write --{name.replace('_', '-')} {options.bindings[name]}"
             raise options.error(f"{kernel.name} has no parameter or constant {name}", name, hint)
+
+
+def only_for_the_shape(options: Options, kernel: Kernel) -> set[str]:
+    """The names in the launch shape's expressions that the kernel's source lacks."""
+    shapes = _words(f"{options.grid} {options.block} {options.shared_bytes}")
+    return shapes - _words(kernel.module.source.text) - vars(options).keys()
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def expressions_of(call: Call, scope: Mapping[str, object]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from kaio_nb.runtime.measuring import space
 from kaio_nb.runtime.measuring.tuned import autotune
 from kaio_nb.runtime.measuring.tuning import Tuning
 
-from .binding import value_text
+from .binding import only_for_the_shape, value_text
 from .options import Options
 
 _HOW = "give a list to try, as in `TILE=[8, 16, 32]` or `--block [64, 128, 256]`"
@@ -52,7 +52,8 @@ def tune(
     texts = {n: _expression(best[n], lists[n], options.bindings[n], scope) for n in lists}
     shapes: dict[str, Any] = {name: value_text(best[name]) for name in space.SHAPES if name in best}
     given = {n: v for n, v in {**options.given, **shapes}.items() if n not in ("tune", "time")}
-    bindings = {**options.bindings, **texts}
+    spent = only_for_the_shape(options, kernel)
+    bindings = {n: text for n, text in {**options.bindings, **texts}.items() if n not in spent}
     return tuning, replace(options, line="", bindings=bindings, given=given, **shapes)
 
 

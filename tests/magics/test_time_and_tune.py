@@ -70,6 +70,13 @@ def test_tune_tries_each_list_and_launches_the_winner(nb, sent, source):
     assert (y == 4 * x + 1).all()
 
 
+def test_a_tuned_name_may_serve_only_the_launch_shape(nb, sent, capsys):
+    nb.saxpy("--tune B=[50,100] --block B --grid 1000//B")
+    assert re.search(r"%%kernel --\w+ \d+ --\w+ \d+<", html_of(sent))
+    assert not capsys.readouterr().err
+    assert (nb.names["y"] == 2 * nb.names["x"] + 1).all()
+
+
 def test_tune_alone_tries_blocks_and_remembers(nb, sent):
     for _ in range(2):
         nb.saxpy("--tune --no-check --show none")

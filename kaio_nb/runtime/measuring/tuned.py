@@ -187,7 +187,8 @@ class TunedKernel:
         used.update(*(rule.names for rule in self._rules.values()))
         used.update(*(each.constants for each in self._each_variant(call, names)))
         for name in self._constants:
-            if name not in used:
+            others = {repr({**candidate, name: None}) for candidate in self._candidates}
+            if name not in used and len(others) < len(self._candidates):
                 print(f"{self.kernel.name}: {name} is tuned, but nothing uses it", file=sys.stderr)
 
     def _each_variant(self, first: Call, names: Names) -> list[Call]:
