@@ -252,7 +252,8 @@ class Cell:
             return
         snapshot = self._undo.take(call, inputs_too=self._has_widgets)
         constants = {n: v for n, v in self._given.items() if n not in call.arguments}
-        run, record, launched = launch(call, options, snapshot, constants, self._memory)
+        is_rich = self._output.is_rich
+        run, record, launched = launch(call, options, snapshot, constants, self._memory, is_rich)
         if options.tune:  # each device has its own winner
             record = {k: v for k, v in record.items() if k in _WHATEVER_THE_SHAPE}
             notes = [*notes, f"To launch this without tuning: `{options.text()}`"]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
+from kaio_nb import handover
 from kaio_nb.errors import KernelError
 from kaio_nb.runtime import Call, DeviceArray, synchronize
 from kaio_nb.runtime.kernels import ASKED_CHECK_FACTOR
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def check_launch(call: Call, asked: bool, copy_limit: int) -> tuple[Report | None, list[str]]:
-    """The report, or a note on why there is none."""
+    """The report, or a note on why there is none. Call it within `compiling_meanwhile`."""
     from kaio_nb.checker import DEFAULT_BUDGET
 
     if 0 in call.grid:
@@ -26,33 +25,19 @@ def check_launch(call: Call, asked: bool, copy_limit: int) -> tuple[Report | Non
     on_device = [array for array in call.arrays.values() if isinstance(array, DeviceArray)]
     if sum(array.nbytes for array in on_device) > copy_limit:
         return None, ["Not checked: the device arrays are too large to copy. `--check` insists."]
-    synchronize()  # An earlier launch's fault is raised here, where it cannot be taken for ours.
     try:
-        with _compiling_meanwhile(call):
-            return call.check(DEFAULT_BUDGET), []
+        return call.check(DEFAULT_BUDGET), []
     except KernelError as error:
         return None, [f"Not checked: {error.message}."]
     except MemoryError:
         return None, ["Not checked: there is too little memory."]
 
 
-@contextlib.contextmanager
-def _compiling_meanwhile(call: Call) -> Iterator[None]:
-    """The driver and LLVM compile without the GIL, so the checker can run beside them.
-
-    Synchronize first: loading waits for earlier launches, which only this thread can interrupt.
-    """
-    if not call.backend.optimises:
-        yield
-        return
-
-    def load() -> None:
-        with contextlib.suppress(Exception):  # the launch meets the same error, and raises it
-            call.load()
-
-    thread = threading.Thread(target=load, name="kaio_nb-compile", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()
+def compiling_meanwhile(call: Call) -> AbstractContextManager[None]:
+    """The block runs while the kernel compiles. The launch meets any error again, and raises it."""
+    # An earlier launch's fault is raised here, where it cannot be taken for the checker's. Loading
+    # would wait for that launch too, but on a thread that cannot be interrupted.
+    synchronize()
+    if 0 in call.grid or not call.backend.optimises:
+        return nullcontext()
+    return handover.compiling(call.load)

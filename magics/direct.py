@@ -7,7 +7,7 @@ from IPython.core.getipython import get_ipython
 from kaio_nb.runtime import Call
 
 from . import REGISTRY_KEY
-from .checking import check_launch
+from .checking import check_launch, compiling_meanwhile
 from .extension import KernelMagics
 from .output import Output
 
@@ -23,6 +23,7 @@ def check_direct_launch(call: Call) -> None:
     )
     if check is False or (quiet and not check):
         return
-    report, _ = check_launch(call, bool(check), limit)
+    with compiling_meanwhile(call):
+        report, _ = check_launch(call, bool(check), limit)
     if report is not None and (report.findings or not quiet):
         Output(shell).show_report(call, report)

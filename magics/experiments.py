@@ -16,6 +16,7 @@ from kaio_nb.runtime import Call, Kernel
 
 from . import results
 from .binding import value_text
+from .checking import compiling_meanwhile
 from .fingerprint import Array, fingerprint
 from .launching import Launched, checked_call, describe_launch
 from .listings import ptx_cell
@@ -62,7 +63,8 @@ class Experiments:
         call, options = self._plan(settings, private=True)
         prints: list[str] = []
         with time_limit(self._seconds):
-            call, report, notes = checked_call(call, options)
+            with compiling_meanwhile(call):
+                call, report, notes = checked_call(call, options)
             result = call.run(out=prints.append)
         self._memory.trial, self._last = (self._cell.call.kernel, call), settings
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from kaio_nb.widgets.view import Launch, Run
+from kaio_nb.widgets.panel import draw_ahead
+from kaio_nb.widgets.view import Code, Launch, Run
 
 from kaio_nb import ir
 from kaio_nb.errors import BackendUnavailable
@@ -18,7 +19,7 @@ from kaio_nb.runtime.regions import copy_bytes
 
 from . import results
 from .binding import describe_bindings
-from .checking import check_launch
+from .checking import check_launch, compiling_meanwhile
 from .fingerprint import fingerprint
 from .listings import front_code
 from .memory import Memory
@@ -92,6 +93,7 @@ def launch(
     snapshot: Snapshot,
     constants: Mapping[str, object],
     memory: Memory,
+    is_rich: bool,
 ) -> tuple[Run, dict[str, Any], Launched]:
     """Run it, and give the panel's contents and the record for nbval."""
     warnings = _continuation(call, memory, options.snapshot_bytes)
@@ -100,9 +102,12 @@ def launch(
             "The arrays are larger than `KernelMagics.snapshot_bytes`, so no copy was kept: the "
             "cell cannot be undone, and a re-run starts from the last run's output."
         )
-    start = time.thread_time()
-    call, report, notes = checked_call(call, options)
-    check_seconds = time.thread_time() - start
+    with compiling_meanwhile(call):
+        start = time.thread_time()
+        call, report, notes = checked_call(call, options)
+        check_seconds = time.thread_time() - start
+        code, listing_notes = _code(call, options)
+        drawn = draw_ahead(code, report) if is_rich else None
     result = call.run()
     warnings += [f"{note[:1].upper()}{note[1:]}." for note in result.notes]
 
@@ -120,12 +125,6 @@ def launch(
             "The kernel writes no array. Assigning to a number changes only one thread's copy."
         )
 
-    module = call.kernel.module
-    try:
-        code = front_code(module, options, lambda t: call.listing(t, options.arch_of(t)))
-    except BackendUnavailable as error:  # The launch stands, though a tool for its listing lacks.
-        code = front_code(module, options, lambda _: None)
-        notes.append(f"There is no listing: {error.message}. {error.hint}")
     constants = {**constants, **call.constants}
     run = Run(
         call.kernel.name,
@@ -135,12 +134,22 @@ def launch(
         results.previews(call, written),
         report,
         warnings,
-        notes,
+        [*notes, *listing_notes],
+        drawn=drawn,
     )
     checked_blocks = report.blocks_checked if report else 0
     is_small = check_seconds * math.prod(call.grid) < _SIMULATION_SECONDS * checked_blocks
     launched = Launched(call, options, snapshot, constants, fingerprints, result.seconds, is_small)
     return run, record, launched
+
+
+def _code(call: Call, options: Options) -> tuple[Code | None, list[str]]:
+    module = call.kernel.module
+    try:
+        return front_code(module, options, lambda t: call.listing(t, options.arch_of(t))), []
+    except BackendUnavailable as error:  # The launch stands, though a tool for its listing lacks.
+        note = f"There is no listing: {error.message}. {error.hint}"
+        return front_code(module, options, lambda _: None), [note]
 
 
 def checked_call(call: Call, options: Options) -> tuple[Call, Report | None, list[str]]:

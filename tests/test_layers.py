@@ -9,8 +9,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "source", "errors", "settings", "cache", "timeline", "ir", "frontends", "lang", "passes",
-    "codegen", "backends", "checker", "runtime", "exercises", "cuda", "ops", "widgets", "magics",
+    "unguarded", "source", "errors", "settings", "cache", "timeline", "handover", "ir", "frontends",
+    "lang", "passes", "codegen", "backends", "checker", "runtime", "exercises", "cuda", "ops",
+    "widgets", "magics",
 ]  # fmt: skip
 NOTEBOOK_LAYERS = ("widgets", "magics")
 

@@ -7,6 +7,7 @@ style sheets. They are mid-tones, legible on white and on black; `panel.css` ada
 from __future__ import annotations
 
 import itertools
+import re
 from functools import cache
 from html import escape
 from typing import ClassVar
@@ -35,7 +36,10 @@ _COLOURS = {
 _LEXER_NAMES = {"hip": "cuda", "metal": "cpp", "cuda_c": "cuda"}
 _MOST_KEPT_LINES = 2000
 
-_ptx_lines: dict[str, str] = {}
+# Where a text has none of these, each of its lines stands alone.
+_JOINS_LINES = {"ptx": re.compile(r"/\*"), "python": re.compile(r"'''|\"\"\"|\\$|\{[^}]*$")}
+
+_kept_lines: dict[str, dict[str, str]] = {language: {} for language in _JOINS_LINES}
 
 
 class _PtxLexer(RegexLexer):
@@ -75,15 +79,15 @@ def _colour(kind: token._TokenType | None) -> str:
 
 def html_lines(lines: list[str], language: str) -> list[str]:
     """The markup of each line, with no tag left open from one line to the next."""
-    if language != "ptx" or any("/*" in line for line in lines):
+    if language not in _JOINS_LINES or any(map(_JOINS_LINES[language].search, lines)):
         return _html_lines(lines, language)
-    # A line of PTX stands alone, and most are the same after an edit.
-    known = {line: _ptx_lines[line] for line in lines if line in _ptx_lines}
+    kept = _kept_lines[language]  # most lines are the same after an edit
+    known = {line: kept[line] for line in lines if line in kept}
     fresh = list(set(lines) - known.keys())
     known.update(zip(fresh, _html_lines(fresh, language), strict=True))
-    if len(_ptx_lines) > _MOST_KEPT_LINES:
-        _ptx_lines.clear()
-    _ptx_lines.update(itertools.islice(known.items(), _MOST_KEPT_LINES))
+    if len(kept) > _MOST_KEPT_LINES:
+        kept.clear()
+    kept.update(itertools.islice(known.items(), _MOST_KEPT_LINES))
     return [known[line] for line in lines]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import struct
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 _STATEMENT = re.compile(r"[\s{]*(?:@(!?)([%\w$]+)\s+)?(\.?[a-z][\w.:]*)\s*([^;]*)")
@@ -75,6 +75,7 @@ def _sentences() -> dict[str, list[tuple[frozenset[str], str]]]:
     return table
 
 
+@lru_cache(maxsize=2000)  # most lines are the same after an edit
 def explain(line: str) -> str:
     """The sentence for one line, or "" for a comment, a brace or an unknown instruction."""
     line = line.partition("//")[0]

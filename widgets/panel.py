@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import math
 from html import escape
+from typing import TYPE_CHECKING
 
 from .findings import coverage_html, findings_html, flagged_lines, pictures_html
 from .listing import code_html
 from .preview import preview_html
 from .prose import prose_html, warning_html
 from .styles import card
-from .view import Binding, Launch, Run, Trial, shape_text, time_text
+from .view import Binding, Code, Launch, Run, Trial, shape_text, time_text
+
+if TYPE_CHECKING:
+    from kaio_nb.checker import Report
 
 
 def panel_html(run: Run) -> str:
-    sections = [f"<div>{_title(run)}{_bindings(run)}</div>", *map(warning_html, run.warnings)]
-    if run.report:
-        sections.append(findings_html(run.report))
-    if code := run.code:
-        flagged = flagged_lines(run.report, code.source) if run.report else ()
-        sections.append(code_html(code.source, code.language, code.listing, code.target, flagged))
-    sections.append(_results(run))
-    if run.report:
-        sections.append(pictures_html(run.report))
-    return card(*sections, _notes(run))
+    code, pictures = run.drawn or draw_ahead(run.code, run.report)
+    return card(
+        f"<div>{_title(run)}{_bindings(run)}</div>",
+        *map(warning_html, run.warnings),
+        code,
+        _results(run),
+        pictures,
+        _notes(run),
+    )
+
+
+def draw_ahead(code: Code | None, report: Report | None) -> tuple[str, str]:
+    """The parts that need no result: the findings with the code, and the pictures."""
+    findings, pictures = (findings_html(report), pictures_html(report)) if report else ("", "")
+    if code is None:
+        return findings, pictures
+    flagged = flagged_lines(report, code.source) if report else ()
+    listing = code_html(code.source, code.language, code.listing, code.target, flagged)
+    return findings + listing, pictures
 
 
 def trial_html(trial: Trial) -> str:

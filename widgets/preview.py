@@ -133,7 +133,8 @@ def _plot(name: str, array: Array) -> str:
 
     def heights(of: NDArray[np.float64]) -> list[int]:
         """In tenths of a pixel."""
-        return [round(10 * (6 + _PLOT_HEIGHT * (1 - part))) for part in _scaled(of, low, high)]
+        tenths = 10 * (6 + _PLOT_HEIGHT * (1 - _scaled(of, low, high)))
+        return list(map(round, tenths.tolist()))
 
     tops = heights(np.fmax.reduceat(values, starts))
     bottoms = heights(np.zeros(columns) if bars else np.fmin.reduceat(values, starts))

@@ -64,6 +64,7 @@ class Run:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     status: str = "compiled, not launched"
+    drawn: tuple[str, str] | None = None  # what `panel.draw_ahead` made of `code` and `report`
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Layout:
         return indices
 
     def flat(self, address: Value) -> Value:
+        if self.strides == _dense(self.shape):
+            return np.asarray(np.clip(address // self.size, 0, max(0, math.prod(self.shape) - 1)))
         flat = np.zeros_like(address)
         for index, extent in zip(self.indices(address), self.shape, strict=True):
             flat = flat * extent + index
@@ -64,6 +66,9 @@ def layouts(function: ir.Function, launch: Launch) -> dict[ir.Buffer, Layout]:
         if buffer not in found:
             size = buffer.dtype.size
             shape = (launch.shared_bytes // size,) if buffer.shape is None else buffer.shape
-            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-            found[buffer] = Layout(buffer.name, shape, strides, size)
+            found[buffer] = Layout(buffer.name, shape, _dense(shape), size)
     return found
+
+
+def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

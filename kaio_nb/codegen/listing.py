@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from kaio_nb.source import NOWHERE, Span
+from kaio_nb.unguarded import dataclass
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ That decides which lanes take part in a warp operation.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from kaio_nb.errors import Dim3
 from kaio_nb.ir.values import Access, Buffer, Operand, Slot, Temp
 from kaio_nb.source import Source, Span
+from kaio_nb.unguarded import dataclass
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import attrgetter
+from typing import Any
 
 from kaio_nb.ir.nodes import (
     Atomic,
@@ -63,35 +65,32 @@ def fields(text: Text) -> tuple[Operand, ...]:
 
 def address_operands(access: Access) -> tuple[Operand, ...]:
     """What an access reads. The extent of an axis that is not checked still counts."""
-    return (access.offset, *(o for a in access.axes for o in (a.index, a.extent, a.stride)))
+    found: tuple[Operand, ...] = (access.offset,)
+    for axis in access.axes:
+        found += axis.index, axis.extent, axis.stride
+    return found
 
 
 def operands(statement: Statement) -> tuple[Operand, ...]:
     """What the statement itself reads, leaving out its bodies."""
-    match statement:
-        case Op() | Intrinsic():
-            return statement.args
-        case Write():
-            return (statement.value,)
-        case Load():
-            return address_operands(statement.access)
-        case Store():
-            return (*address_operands(statement.access), statement.value)
-        case Atomic():
-            return address_operands(statement.access) + statement.args
-        case Together():
-            return (*statement.args, statement.members) if statement.members else statement.args
-        case Barrier():
-            return (statement.members,) if statement.members else ()
-        case Print():
-            return fields(statement.text)
-        case Check():
-            return (statement.condition, *fields(statement.text))
-        case If():
-            return (statement.condition,)
-        case For():
-            return statement.start, statement.stop, statement.step
-    return ()
+    read = _OPERANDS.get(type(statement))
+    return read(statement) if read else ()
+
+
+_OPERANDS: dict[type, Callable[[Any], tuple[Operand, ...]]] = {
+    Op: attrgetter("args"),
+    Intrinsic: attrgetter("args"),
+    Write: lambda s: (s.value,),
+    Load: lambda s: address_operands(s.access),
+    Store: lambda s: (*address_operands(s.access), s.value),
+    Atomic: lambda s: address_operands(s.access) + s.args,
+    Together: lambda s: (*s.args, s.members) if s.members else s.args,
+    Barrier: lambda s: (s.members,) if s.members else (),
+    Print: lambda s: fields(s.text),
+    Check: lambda s: (s.condition, *fields(s.text)),
+    If: lambda s: (s.condition,),
+    For: attrgetter("start", "stop", "step"),
+}
 
 
 def map_operands(statement: Statement, change: Callable[[Operand], Operand]) -> Statement:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass, field
+from dataclasses import field
+from functools import lru_cache
 from typing import Literal
 
 from kaio_nb.ir.types import BF16, BOOL, F16, F32, F64, Scalar
 from kaio_nb.source import NOWHERE, Span
+from kaio_nb.unguarded import dataclass
 
 Number = bool | int | float
 
@@ -126,7 +128,10 @@ class Access:
 
     @property
     def checked(self) -> bool:
-        return any(axis.checked for axis in self.axes)
+        for axis in self.axes:  # noqa: SIM110 (a generator takes four times as long)
+            if axis.checked:
+                return True
+        return False
 
 
 MAX_RANK = 8
@@ -147,7 +152,12 @@ def const(type: Scalar, value: Number) -> Const:
         return Const(type, bits >> 16 if type is BF16 else bits, rounded)
     if isinstance(value, float):
         value = 0 if math.isnan(value) else max(type.min, min(type.max, value))
-    return from_bits(type, int(value))
+    return _integer(type, int(value))
+
+
+@lru_cache(maxsize=1024)
+def _integer(type: Scalar, value: int) -> Const:
+    return from_bits(type, value)
 
 
 def from_bits(type: Scalar, bits: int) -> Const:

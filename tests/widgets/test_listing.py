@@ -47,3 +47,10 @@ def test_a_shared_array_does_not_end_the_folded_header():
         *[Line("    ret;", Span(SOURCE, 3))] * 20,
     )
     assert "header: 10 lines" in code_html(SOURCE, "python", Listing("ptx", lines), "ptx")
+
+
+@pytest.mark.parametrize("joined", ['"""\nif\n"""', "'a\\\nif\\\n'"])
+def test_a_line_inside_a_string_is_not_coloured_as_it_was_outside(joined):
+    lines = joined.split("\n")
+    (alone,) = html_lines([lines[1]], "python")
+    assert html_lines(lines, "python")[1] != alone

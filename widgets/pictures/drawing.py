@@ -98,7 +98,8 @@ class Canvas:
 def rectangles(cells: Value) -> Iterator[tuple[int, int, int, int, int]]:
     """Cover a 2-D array with rectangles of one value: (value, row, column, rows, columns)."""
     tops: dict[tuple[int, int, int], int] = {}
-    for row in range(len(cells) + 1):
+    unlike_the_last = np.flatnonzero((cells[1:] != cells[:-1]).any(axis=1)) + 1
+    for row in (0, *unlike_the_last.tolist(), len(cells)):
         runs = []
         if row < len(cells):
             values = cells[row]

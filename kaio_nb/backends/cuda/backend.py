@@ -71,7 +71,8 @@ class CudaBackend(Backend):
         return f"sm_{next(sm for sm in _TARGETS if sm <= self.sm)}"
 
     def load(self, function: ir.Function) -> CudaProgram:
-        arch = self._arch
+        # The default target is the one that a cell shows, so the PTX is written only once.
+        arch = None if self.sm >= 75 and ptx.is_same_everywhere(function) else self._arch
         text = Source(ptx.write(function, arch).text, "<ptx>")
         return CudaProgram(self._queue, text, ptx.entry_name(function), function)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from kaio_nb import ir
+from kaio_nb import handover, ir
 from kaio_nb.backends.cuda.context import DriverError, Result
 from kaio_nb.backends.cuda.queue import BATCH, Description, Queue, Queued, Shape
 from kaio_nb.backends.cuda.streams import DEFAULTS, STREAM
@@ -242,6 +242,7 @@ def _load(queue: Queue, ptx: Source, image: bytes | None) -> Any:
     text, log = (image or ptx.text.encode("ascii", "replace")) + b"\0", bytearray(_LOG_BYTES)
     option = driver.CUjit_option
     options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    handover.to_native()
     try:
         return queue.context.call(driver.cuModuleLoadDataEx, text, 2, options, [log, len(log)])
     except DriverError as error:

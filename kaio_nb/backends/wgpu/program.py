@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import wgpu
 
-from kaio_nb import ir
+from kaio_nb import handover, ir
 from kaio_nb.backends import records
 from kaio_nb.backends.protocol import Launch, Memory, Outcome, Pointer, Program, Record
 from kaio_nb.backends.wgpu import needs
@@ -102,10 +102,10 @@ class WgpuProgram(Program):
             ]
         )
         try:
-            pipeline = device.create_compute_pipeline(
-                layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": device.create_shader_module(code=wgsl.show(shader).text)},
-            )
+            stage = {"module": device.create_shader_module(code=wgsl.show(shader).text)}
+            bindings = device.create_pipeline_layout(bind_group_layouts=[layout])
+            handover.to_native()
+            pipeline = device.create_compute_pipeline(layout=bindings, compute=stage)
         except wgpu.GPUError as error:
             raise self._refuse(
                 f"the driver refused it: {error}", "the cpu backend can run it"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
 
+from kaio_nb import handover
 from kaio_nb.cache import remember
 from kaio_nb.errors import BackendUnavailable
 
@@ -88,6 +89,7 @@ class Machine:
             _llvm().create_context() as context,
             self._optimised(text, context, draft) as module,
         ):
+            handover.to_native()
             return bytes(_target_machine(self, draft).emit_object(module))
 
     def assembly(self, text: str) -> str:
@@ -101,6 +103,8 @@ class Machine:
         module.data_layout = str(target.target_data)
         if os.environ.get("KAIO_VERIFY"):
             module.verify()
+        if draft:  # It gains no time from them, and llvmlite leaks 1.8 kB in setting them up.
+            return module
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()
             passes.add_dead_code_elimination_pass()

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kaio_nb.codegen.ptx.instructions import NATIVE
 from kaio_nb.codegen.ptx.tensor import Lower
-from kaio_nb.codegen.ptx.writer import ARCHES, entry_name, write
+from kaio_nb.codegen.ptx.writer import ARCHES, entry_name, is_same_everywhere, write
 from kaio_nb.passes.target import Target
 
 TARGET = Target("ptx", NATIVE, lower=Lower(80))
@@ -22,4 +22,4 @@ def target_for(arch: str | None) -> Target:
     return replace(TARGET, lower=Lower(sm))
 
 
-__all__ = ["TARGET", "entry_name", "target_for", "write"]
+__all__ = ["TARGET", "entry_name", "is_same_everywhere", "target_for", "write"]

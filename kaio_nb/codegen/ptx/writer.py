@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from kaio_nb import ir
 from kaio_nb.codegen import status, variables
@@ -15,7 +15,7 @@ from kaio_nb.codegen.ptx.assembly import HELD, INDENT, STORED, Assembly
 from kaio_nb.codegen.ptx.checks import Checks
 from kaio_nb.codegen.ptx.loops import Loops
 from kaio_nb.codegen.ptx.memory import Memory
-from kaio_nb.codegen.ptx.tensor.needs import Needs
+from kaio_nb.codegen.ptx.tensor.needs import Needs, oldest_sm
 from kaio_nb.errors import CompileError
 from kaio_nb.frontends.ptx import signature
 from kaio_nb.passes import uniformity
@@ -40,12 +40,26 @@ _VOTES = {"ballot": "ballot.b32", "warp_any": "any.pred", "warp_all": "all.pred"
 
 def write(function: ir.Function, arch: str | None = None) -> Listing:
     """PTX for a kernel that has only core and native operations."""
-    needs = Needs.of(function.body)
-    if arch is None or needs.sm == 90:
-        arch = {80: "sm_80", 90: "sm_90a"}.get(needs.sm, DEFAULT_ARCH)
+    sm = oldest_sm(function.body)
+    if arch is None or sm == 90:
+        arch = {80: "sm_80", 90: "sm_90a"}.get(sm, DEFAULT_ARCH)
     if arch not in ARCHES:
         raise CompileError(f"{arch!r} is no PTX target", hint=f"use one of {', '.join(ARCHES)}")
-    return _Writer(function, arch, needs).listing()
+    return _listing(function, arch)
+
+
+@lru_cache(maxsize=2)  # a cell shows the PTX that it has just loaded
+def _listing(function: ir.Function, arch: str) -> Listing:
+    return _Writer(function, arch, Needs.of(function.body)).listing()
+
+
+def is_same_everywhere(function: ir.Function) -> bool:
+    """Whether no target after the default has better instructions for it."""
+    return not any(
+        isinstance(s, ir.Intrinsic)
+        or (isinstance(s, (ir.Op, ir.Atomic)) and (s.dest.type is ir.BF16 or "bf16" in s.name))
+        for s in ir.walk(function.body)
+    )
 
 
 def entry_name(function: ir.Function) -> str:

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kaio_nb import handover
 from kaio_nb.codegen import rocm
 from kaio_nb.codegen.rocm import child
 from kaio_nb.errors import BackendUnavailable, CompileError
@@ -43,6 +44,7 @@ def compile_program(source: str, arch: str, options: Sequence[str] = OPTIONS) ->
 def _compile(source: str, arch: str, options: Sequence[str]) -> Output:
     request = rocm.libraries("hiprtc"), source, [f"--offload-arch={arch}", *options]
     with tempfile.TemporaryDirectory() as folder:
+        handover.to_native()
         done = subprocess.run(
             [sys.executable, "-I", "-S", child.__file__],
             input=json.dumps(request),

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from kaio_nb import ir
+from kaio_nb.unguarded import dataclass
 
 
 class Kind(NamedTuple):

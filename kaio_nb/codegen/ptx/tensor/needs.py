@@ -31,7 +31,6 @@ class TensorMap:
 class Needs:
     """Tiles too large to declare get `offsets` in dynamic shared memory, `tile_bytes` in all."""
 
-    sm: int
     maps: tuple[TensorMap, ...]
     offsets: dict[ir.Buffer, int]
     tile_bytes: int
@@ -39,7 +38,6 @@ class Needs:
     @classmethod
     def of(cls, body: ir.Body) -> Needs:
         options = [s.options for s in ir.walk(body) if isinstance(s, ir.Intrinsic)]
-        sm = max((sm for _, sm, _ in options), default=0)
         maps = tuple(dict.fromkeys(described for _, _, described in options if described))
         shared = [buffer for buffer in ir.buffers(body) if buffer.space == "shared"]
         offsets, end = {}, 0
@@ -47,12 +45,17 @@ class Needs:
             offsets[tile], end = end, end + _rounded(tile.nbytes)
         others = [buffer for buffer in shared if not buffer.tiled]
         if not offsets or end + sum(_rounded(buffer.nbytes) for buffer in others) <= _STATIC_BYTES:
-            return cls(sm, maps, {}, 0)
+            return cls(maps, {}, 0)
         for buffer in others:
             if buffer.shape is None:
                 message = "tiles of over 48 KB take the place of dynamic shared memory"
                 raise CompileError(message, buffer.span, "give this array a constant size")
-        return cls(sm, maps, offsets, end)
+        return cls(maps, offsets, end)
+
+
+def oldest_sm(body: ir.Body) -> int:
+    """The first target that has all of its instructions, or 0 if any will do."""
+    return max((s.options[1] for s in ir.walk(body) if isinstance(s, ir.Intrinsic)), default=0)
 
 
 def _rounded(nbytes: int) -> int:
