@@ -3,95 +3,24 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from kaio_nb import ir, timeline
 from kaio_nb.backends.protocol import Launch, Memory, Pointer
-from kaio_nb.runtime import devices, layout, streams
+from kaio_nb.runtime import devices, glance, layout
 from kaio_nb.runtime.arrays import locate
 from kaio_nb.runtime.call import Call, report, start
 from kaio_nb.runtime.compiled import loosely
-from kaio_nb.runtime.device_array import ALIGNMENT, DeviceArray
-from kaio_nb.runtime.devices import raw_environment_backend
-from kaio_nb.settings import settings
+from kaio_nb.runtime.device_array import DeviceArray
+from kaio_nb.runtime.glance import FIRST, Key
 
 _MAX_REPEATS = 256
-_FIRST = 3  # the place of the first argument in a key
 _F32_MAX = float(np.finfo(np.float32).max)
 
-# An argument's part of the key, its address if it is an array, and how to find its stream.
-Glance = tuple[Hashable, int | None, Callable[[Any], int] | None]
-Key = tuple[Any, ...]  # options, backend settings, and then an item for each argument
 Overlaps = tuple[tuple[int, int, int], ...]
-
-
-def _numpy(array: Any) -> Glance:
-    address, read_only = array.__array_interface__["data"]
-    return (array.dtype, array.shape, array.strides, read_only, address % ALIGNMENT), address, None
-
-
-def _torch(tensor: Any) -> Glance | None:
-    if not tensor.is_cuda or tensor.is_sparse or tensor.is_conj() or tensor.is_neg():
-        return None
-    address, device = tensor.data_ptr(), tensor.get_device()
-    form = tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
-    return (form, device, address % ALIGNMENT), address, streams.torch_stream
-
-
-def _cupy(array: Any) -> Glance:
-    address, device = array.data.ptr, array.data.device_id
-    key = "cupy", array.dtype, array.shape, array.strides, device, address % ALIGNMENT
-    return key, address, streams.cupy_stream
-
-
-def _constant(value: Any) -> Glance:
-    """By its repr, since Python equates 1 and True, and 0.0 and -0.0."""
-    return (id(type(value)), repr(value)), None, None
-
-
-def _tuple(items: tuple[Any, ...]) -> Glance | None:
-    return _constant(items) if all(type(item) in (int, float, bool) for item in items) else None
-
-
-def _numpy_scalar(number: Any) -> Glance:
-    return (number.dtype, number.tobytes()), None, None
-
-
-def _device_array(array: DeviceArray) -> Glance:
-    return array._form, array._address, None
-
-
-def _type(kind: Any) -> Glance:
-    return ("type", kind), None, None
-
-
-_GLANCES: dict[type, Callable[[Any], Glance | None] | None] = {
-    np.ndarray: _numpy, bool: _constant, str: _constant, tuple: _tuple, type: _type,
-}  # fmt: skip
-
-
-def _glance_at(kind: type) -> Callable[[Any], Glance | None] | None:
-    if issubclass(kind, DeviceArray):
-        return _device_array
-    if issubclass(kind, np.generic):
-        return _numpy_scalar
-    if issubclass(kind, (np.dtype, ir.Scalar)):
-        return _constant
-    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
-        return _torch
-    return _cupy if kind is getattr(sys.modules.get("cupy"), "ndarray", None) else None
-
-
-def _glance(value: Any) -> Glance | None:
-    kind = type(value)
-    if kind not in _GLANCES:
-        _GLANCES[kind] = _glance_at(kind)
-    glance = _GLANCES[kind]
-    return glance(value) if glance else None
 
 
 class Repeats:
@@ -100,6 +29,7 @@ class Repeats:
     def __init__(self) -> None:
         self._known: dict[Hashable, _Alike] = {}
         self._restless: list[int] = []  # the integer arguments that keep changing
+        self._glance = glance.for_types()  # the one that the last launch took
 
     def clear(self) -> None:
         self._known.clear()
@@ -111,25 +41,13 @@ class Repeats:
 
         Every call on this path shows in the time of a launch, so it makes few.
         """
-        items, addresses = [options, settings.backend, raw_environment_backend()], []
-        for arg in args:
-            kind = type(arg)
-            if kind is DeviceArray:
-                items.append(arg._form)
-                addresses.append(arg._address)
-            elif kind is float:
-                items.append(None)
-            elif kind is int:
-                items.append(arg)
-            elif found := _glance(arg):
-                items.append(found[0])
-                if found[1] is not None:
-                    addresses.append(found[1])
-                if stream is None and found[2]:
-                    stream = found[2](arg)
-            else:
-                return None
-        key = tuple(items)
+        found = self._glance(options, args, stream)
+        if found is False:
+            self._glance = glance.for_types(*map(type, args))
+            found = self._glance(options, args, stream)
+        if not found:
+            return None
+        key, addresses, stream = found
         try:
             alike = self._known.get(key)
         except TypeError:  # a list as the grid
@@ -141,7 +59,7 @@ class Repeats:
             if seen != addresses:
                 repeat = alike.repeats.get(alike.overlaps(addresses))
                 alike.last = addresses, repeat
-            if repeat is not None and repeat.launch(args, addresses, stream or 0):
+            if repeat is not None and repeat.launch(args, addresses, stream):
                 return True
         return key, addresses
 
@@ -166,8 +84,8 @@ class Repeats:
     def _loosened(self, key: Key) -> Key:
         items = list(key)
         for position in self._restless:
-            if position + _FIRST < len(items) and type(number := items[position + _FIRST]) is int:
-                items[position + _FIRST] = loosely(number)
+            if position + FIRST < len(items) and type(number := items[position + FIRST]) is int:
+                items[position + FIRST] = loosely(number)
         return (*items, *self._restless)
 
 

@@ -24,12 +24,14 @@ def handle_of(stream: Any) -> int | None:
     )
 
 
-def torch_stream(tensor: Any) -> int:
-    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(tensor.get_device()))
+def of_torch(device: int) -> int:
+    stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
+    return stream
 
 
-def cupy_stream(array: Any) -> int:
-    return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr)
+def of_cupy(device: int) -> int:
+    stream: int = sys.modules["cupy"].cuda.get_current_stream(device).ptr
+    return stream
 
 
 def current(arguments: Iterable[Any]) -> int:
@@ -38,7 +40,7 @@ def current(arguments: Iterable[Any]) -> int:
     ndarray = getattr(sys.modules.get("cupy"), "ndarray", ())
     for argument in arguments:
         if isinstance(argument, tensor) and argument.is_cuda:
-            return torch_stream(argument)
+            return of_torch(argument.get_device())
         if isinstance(argument, ndarray):
-            return cupy_stream(argument)
+            return of_cupy(argument.data.device_id)
     return 0
