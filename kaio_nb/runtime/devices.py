@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from kaio_nb import backends
 from kaio_nb.backends import messages
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.errors import BackendUnavailable
 from kaio_nb.settings import settings
+
+# Through which Linux reaches a GPU: most drivers, NVIDIA's, WSL's, and those of Arm boards.
+_GPU_FILES = ("/dev/dri", "/dev/nv[ih]*", "/dev/dxg", "/dev/mali*", "/dev/kgsl*", "/dev/galcore")
 
 
 def requested(name: str | None) -> str:
@@ -31,6 +36,8 @@ def candidates(name: str | None) -> Iterator[Backend]:
         yield backends.get(name)
         return
     for gpu in backends.GPUS:
+        if gpu == "wgpu" and not _may_have_a_gpu():
+            continue
         try:
             backend = backends.get(gpu, retry=False)
         except BackendUnavailable:
@@ -38,6 +45,12 @@ def candidates(name: str | None) -> Iterator[Backend]:
         if backend.is_gpu:
             yield backend
     yield backends.get("cpu")
+
+
+@cache
+def _may_have_a_gpu() -> bool:
+    """Far quicker than starting wgpu, which would double the time of a first cell with no GPU."""
+    return sys.platform != "linux" or any(map(glob.glob, _GPU_FILES))
 
 
 def settle(backend: Backend, *, late: bool = True) -> None:

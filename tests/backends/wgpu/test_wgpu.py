@@ -7,7 +7,7 @@ import pytest
 
 import kaio_nb
 from kaio_nb import LaunchError
-from kaio_nb.runtime import plan
+from kaio_nb.runtime import devices, plan
 
 pytestmark = pytest.mark.parametrize("backend", ["wgpu"], indirect=True)
 COPY = "def copy(a, o):\n    if global_idx.x < o.size:\n        o[global_idx.x] = a[global_idx.x]"
@@ -82,6 +82,9 @@ def test_auto_takes_real_hardware_that_can_run_the_kernel(backend, monkeypatch):
     monkeypatch.setattr(kaio_nb.backends, "GPUS", (backend,))
     monkeypatch.setattr(device, "features", frozenset())
     monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(devices, "_may_have_a_gpu", lambda: False)
+    assert chosen("f4") == "cpu"
+    monkeypatch.setattr(devices, "_may_have_a_gpu", lambda: True)
     assert (chosen("f4"), chosen("f8")) == (backend, "cpu")
     monkeypatch.setattr(device, "is_gpu", False)
     assert chosen("f4") == "cpu"
