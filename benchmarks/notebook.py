@@ -32,6 +32,7 @@ def saxpy(x: f32[:], y: f32[:]):
         y[i] = {} * x[i]
 """
 _LOADS, _WARMING = 5, 50
+_ROUNDS = 3  # of re-runs: the first also fills caches of a fixed size
 
 
 @functools.cache
@@ -84,11 +85,12 @@ def memory(backend: str, reruns: int) -> None:
     }.items():
         for edit in range(_WARMING):
             run(edit)
-        before = _in_use(backend)
-        for edit in range(_WARMING, _WARMING + reruns):
-            run(edit)
-        growth = (f"{name} {n - before[name]:+,}" for name, n in _in_use(backend).items())
-        print(f"{reruns:,} more runs of {title}, after {_WARMING}: {', '.join(growth)}")
+        for done in range(_WARMING, _WARMING + _ROUNDS * reruns, reruns):
+            before = _in_use(backend)
+            for edit in range(done, done + reruns):
+                run(edit)
+            growth = (f"{name} {n - before[name]:+,}" for name, n in _in_use(backend).items())
+            print(f"{reruns:,} more runs of {title}, after {done:,}: {', '.join(growth)}")
 
 
 def _run_cell(backend: str, edit: int) -> None:
