@@ -82,6 +82,20 @@ def test_the_checker_finds_nothing(function, causal, last, grid, block):
 
 
 @pytest.mark.parametrize(
+    ("function", "last", "grid", "block"),
+    [(kernels.flash_attention, (32, 16, 16), 1, 64), (kernels.attention_by_rows, 1, 3, 32)],
+)
+def test_first_scores_of_minus_infinity_count_for_nothing(function, last, grid, block):
+    q, k, v = inputs(np.float16, 1, 1, 3, 20, 4, 4)
+    q, out = abs(q), np.zeros_like(q)
+    k[0, :17, 0] = -np.inf
+    kernel_of(function).launch(
+        q, k, v, out, 1.5, False, last, grid=grid, block=block, backend="sim"
+    )
+    assert_attends(out, q, k[:, 17:], v[:, 17:], False, 1.5)
+
+
+@pytest.mark.parametrize(
     "shapes",
     [
         ((2, 3), (2, 4), (2, 4)),

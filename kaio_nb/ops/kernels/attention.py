@@ -1,10 +1,13 @@
 """softmax(q @ k.T * scale) @ v for stacks of heads, without ever storing the scores.
 
 Each query keeps the highest score so far, and its sums relative to that score. When a higher one
-comes, the sums are scaled down to match. Several heads of q may share one of k and v.
+comes, the sums are scaled down to match. It starts finite, or a first score of -inf would give a
+NaN. Several heads of q may share one of k and v.
 """
 
 import math
+
+import numpy as np
 
 from kaio_nb.lang import (
     block_idx,
@@ -74,7 +77,7 @@ def flash_attention(q, k, v, out, scale, causal: const, tile: const):
     sums = fragment((16, width), f32)
     weights = fragment((16, keys), q.dtype)
     highest, totals = local(2, f32), local(2, f32)
-    highest[:], totals[:] = -math.inf, 0
+    highest[:], totals[:] = -1e38 / max(scale, 1), 0  # finite when scaled too
 
     def fetch(step):
         copy_async(k_tiles[step % 2], k[source], step * keys, 0)
@@ -112,7 +115,7 @@ def attention_by_rows(q, k, v, out, scale, causal: const, shares: const):
     for j in range(shares):
         query[j] = q[head, row, lane + 32 * j] * scale if lane + 32 * j < q.shape[2] else 0
     sums[:] = 0
-    highest, total = real(-math.inf), real(0)
+    highest, total = real(np.finfo(real).min), real(0)
 
     for key in range(min(k.shape[1], row + 1) if causal else k.shape[1]):
         part = real(0)

@@ -122,6 +122,14 @@ def store_scaled(out, row, column, values, scale, weight, bias, V):
     store_vector(out, (row, column), values)
 
 
+def centre(values, n, T, TEAM, STEPS, V):
+    """Take the mean away from a row that the team holds."""
+    mean = row_total(values, T, n, TEAM, STEPS, V) / n
+    for step in unroll(range(STEPS)):
+        for k in unroll(range(V)):
+            values[step, k] -= mean
+
+
 def normalise_rows(
     x, weight, bias, out, eps, CENTRE: const, T: const, TEAM: const, STEPS: const, V: const
 ):
@@ -130,10 +138,11 @@ def normalise_rows(
     values = load_share(x, row, T, TEAM, STEPS, V)
 
     if CENTRE:
-        mean = row_total(values, T, n, TEAM, STEPS, V) / n
-        for step in unroll(range(STEPS)):
-            for k in unroll(range(V)):
-                values[step, k] -= mean
+        centre(values, n, T, TEAM, STEPS, V)
+        # The mean was rounded, and where it dwarfs the spread, what is left of it matters.
+        # Halves have fewer digits than T, so for them it does not.
+        if x.itemsize > 2:
+            centre(values, n, T, TEAM, STEPS, V)
     scale = rsqrt(row_total(values, np.square, n, TEAM, STEPS, V) / n + eps)
 
     for step in unroll(range(STEPS)):
@@ -147,18 +156,23 @@ def normalise_long_rows(x, weight, bias, out, eps, CENTRE: const, T: const, TEAM
     row, n = global_idx.x // TEAM, x.shape[1]
     first, stop = column_of(0, TEAM, V), n if row < len(x) else 0
 
-    mean = squares = T(0)
+    mean = rest = squares = T(0)
     if CENTRE:
         for column in range(first, stop, TEAM * V):
             mean += sum(load_vector(x, (row, column), V))
         mean = team_reduce(mean, np.add, TEAM) / n
+    if CENTRE and x.itemsize > 2:
+        for column in range(first, stop, TEAM * V):
+            for value in load_vector(x, (row, column), V):
+                rest += value - mean
+        rest = team_reduce(rest, np.add, TEAM) / n
     for column in range(first, stop, TEAM * V):
         for value in load_vector(x, (row, column), V):
-            squares += (value - mean) ** 2
+            squares += (value - mean - rest) ** 2
     scale = rsqrt(team_reduce(squares, np.add, TEAM) / n + eps)
 
     values = local(V, T)
     for column in range(first, stop, TEAM * V):
         for k, value in enumerate(load_vector(x, (row, column), V)):
-            values[k] = value - mean
+            values[k] = value - mean - rest
         store_scaled(out, row, column, values, scale, weight, bias, V)
