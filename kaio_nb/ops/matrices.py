@@ -16,7 +16,7 @@ from kaio_nb.ops.tiling import HALVES, Tile
 from kaio_nb.runtime import DeviceArray
 from kaio_nb.runtime.layout import Shape
 
-_TYPES = (*FLOATS, *INTEGERS)
+_TYPES = (*FLOATS, *INTEGERS, "bool")
 _INT4_GROUPS = 16  # a group is a multiple of this, which is the depth of one product
 
 
@@ -71,18 +71,26 @@ def _qkv_grid(q: DeviceArray, k: DeviceArray, v: DeviceArray, tile: Tile) -> int
 
 def _multiply(job: Job, kernel: Any, grid: Any, size: int, *arrays: DeviceArray) -> None:
     """Unchecked, as a test of each tile's bounds would hold the tensor cores up."""
-    dtype = arrays[0].dtype
-    if size and dtype_name(dtype) == "bfloat16" and job.backend.target.name == "shader":
-        # Shaders emulate each access to a bfloat16, and the kernel has a great many.
+    if not size:
+        return
+    name, inputs = dtype_name(arrays[0].dtype), len(arrays) // 2 + 1
+    adapter = getattr(job.backend, "adapter", None)  # only WebGPU has one
+    # Shaders emulate each access to a bfloat16, and the kernel has a great many.
+    if name == "bool" or (name == "bfloat16" and adapter):
         wide = [job.empty(array.shape, np.float32) for array in arrays]
-        inputs = len(arrays) // 2 + 1
         for array, copy in zip(arrays[:inputs], wide, strict=False):
             job.copy(array, copy)
         _multiply(job, kernel, grid, size, *wide)
         for array, copy in zip(arrays[inputs:], wide[inputs:], strict=True):
             job.copy(copy, array)
-    elif size:
-        plans = tiling.plans(job.backend, dtype_name(dtype), dtype.itemsize, size)
+    elif name == "float64" and adapter and not adapter.fuses:
+        # Each fma is emulated, and a tile's worth of them takes minutes to compile.
+        a, *others = (view(x, math.prod(x.shape[:-2]), *x.shape[-2:]) for x in arrays)
+        for b, out in zip(others[: inputs - 1], others[inputs - 1 :], strict=True):
+            if out.size:
+                job.launch(kernels.matmul_by_elements, cdiv(out.size, 256), 256, a, b, out)
+    else:
+        plans = tiling.plans(job.backend, name, arrays[0].dtype.itemsize, size)
         tiling.tuned(kernel, plans, grid)(*arrays, backend=job.backend.name, checked=False)
 
 

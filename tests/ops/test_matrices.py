@@ -69,6 +69,23 @@ def test_mixed_types_transposes_and_out():
     assert_product(out, a, b, np.float64)
 
 
+@pytest.mark.parametrize("other", [bool, np.float32])
+def test_bools(other):
+    a, b = small((5, 3), np.float32, 1) > 0, (small((3, 7), np.float32, 2) > 0).astype(other)
+    np.testing.assert_array_equal(ops.matmul(a, b, backend="sim"), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("backend", ["wgpu"], indirect=True)
+def test_doubles_where_a_shader_emulates_fma(backend):
+    if kaio_nb.backends.get(backend).adapter.fuses:
+        pytest.skip("this adapter has an fma of its own, or no float64")
+    a, b = small((2, 3, 19, 5), np.float64, 1), small((3, 5, 7), np.float64, 2)
+    assert_product(ops.matmul(a, b, backend=backend), a, b, np.float64)
+    weights = b[0], b[1, :, :0], b[2, :, :4]
+    for result, w in zip(ops.qkv_projection(a, *weights, backend=backend), weights, strict=True):
+        assert_product(result, a, w, np.float64)
+
+
 def test_qkv_projection(backend):
     weights = [small((21, columns), np.float16, columns) for columns in (70, 8, 0)]
     for shape in sampled(((2, 35, 21), (0, 21)), backend, 0):
@@ -128,6 +145,13 @@ def test_the_checker_finds_nothing_in_any_way(way, tile, dtype, result):
     grid = tiling.tiles_of(tile, out)
     assert_clean_and_run(kernels.matmul, a, b, out, way, tile, grid=grid, block=block)
     assert_product(out, a, b, result)
+
+
+def test_the_checker_finds_nothing_with_a_thread_for_each_element():
+    a, b = small((2, 5, 3), np.float64, 1), small((1, 3, 7), np.float64, 2)
+    out = np.zeros((2, 5, 7))
+    assert_clean_and_run(kernels.matmul_by_elements, a, b, out, grid=3, block=32)
+    assert_product(out, a, b, np.float64)
 
 
 def test_the_checker_finds_nothing_in_qkv_or_int4():

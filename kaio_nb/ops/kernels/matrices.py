@@ -15,6 +15,7 @@ from kaio_nb.lang import (
     f32,
     fragment,
     fragment_position,
+    global_idx,
     i32,
     load_fragment,
     local,
@@ -159,6 +160,17 @@ def matmul(a, b, out, way: const, tile: const):
     n = block_idx.x // (down * across)
     y, x = tile_of(block_idx.x % (down * across), down, across)
     multiply(a[n % len(a)], b[n % len(b)], out[n], y * tile[0], x * tile[1], way, tile)
+
+
+def matmul_by_elements(a, b, out):
+    """The same with a thread for each element, and so with very little code to compile."""
+    rest, col = divmod(global_idx.x, out.shape[2])
+    n, row = divmod(rest, out.shape[1])
+    if n < len(out):
+        total = out.dtype(0)
+        for k in range(a.shape[2]):
+            total += a[n % len(a), row, k] * b[n % len(b), k, col]
+        out[n, row, col] = total
 
 
 def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
