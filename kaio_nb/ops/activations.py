@@ -26,7 +26,7 @@ from kaio_nb.runtime import DeviceArray
 def gelu(x: Any, approximate: str = "none", *, out: Any = None, backend: str | None = None) -> Any:
     """`x` times the normal distribution's share below `x`. `approximate` may be "tanh"."""
     job = Job("gelu", backend, out, x=x)
-    if approximate not in ("none", "tanh"):
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
         raise job.error(f'approximate must be "none" or "tanh", not {approximate!r}')
     return _apply(job, gelu_elements, job.input("x", FLOATS), TANH=approximate == "tanh")
 

@@ -95,10 +95,11 @@ def flash_attention(
     if scale is not None and not isinstance(scale, numbers.Real):
         raise job.error(f"scale must be a number, not {scale!r}")
     scale = float(max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+    causal = job.flag(causal, "causal")
     result = job.output((*q.shape[:-1], v.shape[-1]), q.dtype)
     if result.size:
         stacks = [view(a, math.prod(a.shape[:-2]), *a.shape[-2:]) for a in (q, k, v, result)]
-        arguments, head_size = (*stacks, scale, bool(causal)), max(q.shape[-1], v.shape[-1])
+        arguments, head_size = (*stacks, scale, causal), max(q.shape[-1], v.shape[-1])
         tiles = _tiles(job, q, head_size)
         if tiles and scale > 0 and k.shape[-2]:
             _tuned(tiles)(*arguments, backend=job.backend.name, checked=False)

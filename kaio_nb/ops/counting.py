@@ -51,8 +51,7 @@ def histogram(
     job.fill(counts, 0)
     if x.size and counts.size:
         line = view(x, x.size)
-        is_small = edges.dtype.kind == "f" and edges.itemsize <= 4 and computed(x.dtype) == F32
-        kind = F32 if is_small else job.widest(F64, F32)
+        kind = _compared_in(job, x.dtype, edges.dtype)
         placed = _placed(job.backend, edges.astype(kind).tobytes(), kind)
         room = max(power_of_two(counts.size), 256) if counts.size <= _MOST_SHARED_BINS else 0
         space = [{"block": _BLOCK, "TURNS": turns} for turns in (32, 16, 64)]
@@ -62,21 +61,36 @@ def histogram(
     return job.result(result), edges
 
 
-def _edges(job: Job, x: DeviceArray, bins: Any, span: tuple[float, float] | None) -> NDArray[Any]:
+def _edges(job: Job, x: DeviceArray, bins: Any, span: Any) -> NDArray[Any]:
     """numpy works them out, from at most two elements."""
     if isinstance(bins, str):
         raise job.error(f"bins must be a number or the edges, and not a rule such as {bins!r}")
     sample = np.empty(0, F32 if x.dtype.name == "bfloat16" else x.dtype)
-    if span is None and np.ndim(bins) == 0 and x.size:
+    if span is None and not np.iterable(bins) and x.size:
         ends = [end(x, backend=job.backend.name) for end in (reductions.min, reductions.max)]
         sample = np.array([end.numpy() for end in ends]).astype(sample.dtype)
+    if isinstance(span, (tuple, list)):
+        span = tuple(end.numpy()[()] if isinstance(end, DeviceArray) else end for end in span)
     try:
         edges = np.histogram_bin_edges(sample, bins, span)
+        has_nan = np.isnan(edges.astype(F64)).any()
     except (TypeError, ValueError) as error:
         raise job.error(str(error)) from None
     if not len(edges):
         raise job.error("bins has no edges")
+    if has_nan:
+        raise job.error("bins has an edge that is NaN")
     return edges
+
+
+def _compared_in(job: Job, elements: np.dtype[Any], edges: np.dtype[Any]) -> np.dtype[Any]:
+    """A type in which elements and edges compare as they do in numpy."""
+    if edges.kind == "f" and edges.itemsize <= 4 and computed(elements) == F32:
+        return F32
+    widest = job.widest(F64, F32)
+    if widest == F64 and elements.kind in "iu" and edges.kind in "iu" and elements.itemsize == 8:
+        return np.result_type(elements, edges)  # a float64 cannot tell neighbours apart past 2**53
+    return widest
 
 
 @lru_cache(maxsize=16)

@@ -67,7 +67,7 @@ def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) 
     if length < 1:
         raise job.error("a transform needs at least one point")
     powers = {None: sign > 0, "backward": sign > 0, "ortho": 0.5, "forward": sign < 0}
-    if norm not in powers:
+    if not isinstance(norm, str | None) or norm not in powers:
         raise job.error(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     is_single = dtype_name(x.dtype) in _SINGLE
     dtype = np.complex64 if is_single else job.widest(np.complex128, np.complex64)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.errors import LaunchError
 from kaio_nb.ops.kernels.copy import copy_elements, fill_elements
-from kaio_nb.ops.library import cdiv, kernel_of, tuned
+from kaio_nb.ops.library import cdiv, kernel_of, listener, tuned
 from kaio_nb.runtime import DeviceArray, as_array, device_array, devices, dlpack, layout
 from kaio_nb.runtime.arrays import Array, is_writeable, locate
 from kaio_nb.runtime.layout import Shape
@@ -33,7 +33,7 @@ class Job:
 
     def __init__(self, name: str, backend: str | None, out: Any, **inputs: Any) -> None:
         self.name, self._out = name, out
-        self.given = {key: _array(v, key) for key, v in inputs.items() if v is not None}
+        self.given = {key: self._array(v, key) for key, v in inputs.items() if v is not None}
         self.target = None if out is None else as_array(out, "out")
         if out is not None and self.target is None:
             raise self.error(f"out must be an array, not a {type(out).__name__}")
@@ -50,6 +50,21 @@ class Job:
     def error(self, message: str, hint: str = "") -> LaunchError:
         return LaunchError(f"{self.name}: {message}", hint=hint)
 
+    def _array(self, value: Any, name: str) -> Array:
+        array = as_array(value, name)
+        if array is None:
+            listener.set(None)  # no launch puts a number in memory, so a replay would lack it
+            try:
+                return np.asarray(value)
+            except ValueError as error:
+                raise self.error(f"{name} cannot be made an array: {error}") from None
+        if array is not value and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            raise self.error(
+                f"{name} has masked elements, and the mask would be ignored",
+                f"pass {name}.filled(value) or {name}.compressed()",
+            )
+        return array
+
     def input(self, name: str, dtypes: Collection[str] | None = None) -> DeviceArray:
         """The input called `name`. It is copied only if it is elsewhere or not contiguous."""
         if name not in self.given:
@@ -59,7 +74,9 @@ class Job:
             wanted = "float32" if "float32" in dtypes else next(iter(dtypes))
             raise self.error(
                 f"{name} is an array of {array.dtype}, and it must be one of {', '.join(dtypes)}",
-                f"convert it first, with {name}.astype(np.{wanted})",
+                "take its real and imaginary parts separately"
+                if array.dtype.kind == "c"
+                else f"convert it first, with {name}.astype(np.{wanted})",
             )
         placed = self._in_place(array)
         if placed is None:
@@ -70,19 +87,28 @@ class Job:
 
     def axis(self, axis: Any, ndim: int) -> int:
         """`axis` as a number from 0, where a negative one counts from the end."""
-        if not hasattr(axis, "__index__"):
+        if not _is_integer(axis):
             raise self.error(f"axis must be an integer, not {axis!r}")
         if not -ndim <= operator.index(axis) < ndim:
             raise self.error(f"there is no axis {axis} in an array of {ndim} dimensions")
         return operator.index(axis) % ndim
 
     def count(self, value: Any, name: str) -> int:
-        if not hasattr(value, "__index__") or value < 0:
+        if not _is_integer(value) or value < 0:
             raise self.error(f"{name} must be a whole number from 0 up, not {value!r}")
         return operator.index(value)
 
+    def flag(self, value: Any, name: str) -> bool:
+        try:
+            return bool(value)
+        except (TypeError, ValueError, RuntimeError):  # torch raises the last
+            raise self.error(f"{name} must be True or False, not an array") from None
+
     def dtype(self, asked: DTypeLike, allowed: Collection[str]) -> np.dtype[Any]:
-        dtype = np.dtype(asked)
+        try:
+            dtype = np.dtype(asked)
+        except (TypeError, ValueError):
+            raise self.error(f"dtype must be a type such as np.float32, not {asked!r}") from None
         if dtype_name(dtype) not in allowed:
             raise self.error(f"the result cannot be {dtype}, only {', '.join(allowed)}")
         return dtype.newbyteorder("=")
@@ -214,9 +240,13 @@ def is_aligned(*arrays: DeviceArray) -> bool:
     return not any(array._address % 16 for array in arrays)
 
 
-def _array(value: Any, name: str) -> Array:
-    array = as_array(value, name)
-    return np.asarray(value) if array is None else array
+def _is_integer(value: Any) -> bool:
+    """Every numpy array has an `__index__`, so only a call can tell."""
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _line(array: DeviceArray) -> tuple[DeviceArray, Shape]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kaio_nb.ops.axes import permute
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job
 from kaio_nb.ops.kernels.transpose import transpose_tiles
@@ -28,7 +30,8 @@ def transpose(
     """A C-contiguous copy of `x` with its axes in the order `axes`, or else reversed."""
     job = Job("transpose", backend, out, x=x)
     x = job.input("x", (*NUMBERS, *COMPLEX))
-    order = [*range(x.ndim)][::-1] if axes is None else [job.axis(axis, x.ndim) for axis in axes]
+    given = range(x.ndim)[::-1] if axes is None else axes if np.iterable(axes) else (axes,)
+    order = [job.axis(axis, x.ndim) for axis in given]
     if sorted(order) != [*range(x.ndim)]:
         raise job.error(f"axes must name each of the {x.ndim} axes once, and it is {axes}")
     result = job.output(tuple(x.shape[axis] for axis in order), x.dtype)

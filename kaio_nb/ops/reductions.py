@@ -201,6 +201,7 @@ def _lines(
     n, others = math.prod(x.shape[one] for one in axes), [x.shape[one] for one in kept]
     if needs_one and not n:
         raise job.error(f"there is nothing to choose from: x has shape {x.shape}")
+    keepdims = job.flag(keepdims, "keepdims")
     shape = [1 if one in axes else x.shape[one] for one in range(x.ndim)] if keepdims else others
     first = axes[0] if axes else x.ndim
     if axes != [*range(first, first + len(axes))]:

@@ -82,6 +82,10 @@ def rms_norm(
 def _normalise(job: Job, eps: float, axis: int) -> Any:
     x = job.input("x", FLOATS)
     axis = job.axis(axis, x.ndim)
+    try:
+        eps = float(eps)
+    except (TypeError, ValueError):
+        raise job.error(f"eps must be a number, not {eps!r}") from None
     factors = []
     for name in ("weight", "bias"):
         factors.append(job.input(name, FLOATS) if name in job.given else job.empty((0,), x.dtype))
@@ -93,7 +97,7 @@ def _normalise(job: Job, eps: float, axis: int) -> Any:
     result, centre = job.output(x.shape, x.dtype), job.name == "layer_norm"
 
     def normalise(rows: DeviceArray, out: DeviceArray) -> None:
-        _launch(job, _NORMALISE, rows, *factors, out, float(eps), CENTRE=centre)
+        _launch(job, _NORMALISE, rows, *factors, out, eps, CENTRE=centre)
 
     along_rows(job, x, result, axis, normalise)
     return job.result(result)

@@ -36,7 +36,7 @@ def source(name: str) -> str:
     """The body of a `%%kernel` cell that holds an operation's kernels and an example launch."""
     if name not in ops.__all__ or getattr(ops, name) not in _SHOWN:
         names = [other for other in ops.__all__ if getattr(ops, other) in _SHOWN]
-        close = difflib.get_close_matches(name, names, 1)
+        close = difflib.get_close_matches(getattr(name, "__name__", str(name)), names, 1)
         hint = f"did you mean {close[0]}?" if close else f"the operations are {', '.join(names)}"
         raise KernelError(f"there is no operation called {name!r} to load", hint=hint)
     kernels, example = _SHOWN[getattr(ops, name)]

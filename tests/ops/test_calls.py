@@ -58,6 +58,18 @@ def test_repeated_calls_use_their_own_memory_with_no_new_plan(backend, monkeypat
         assert out[0] == expected
 
 
+def test_repeated_calls_see_a_number_beside_a_device_array():
+    gate = kaio_nb.to_device(np.array(1.0), "cpu")
+    for up in (2.0, 2.0, 3.0, 2.0):
+        np.testing.assert_allclose(ops.silu_gate(gate, up).numpy(), up / (1 + np.exp(-1)))
+
+
+def test_the_range_of_a_histogram_may_be_on_the_device():
+    x = kaio_nb.to_device(X, "sim")
+    counts, edges = ops.histogram(x, 4, (ops.min(x), ops.max(x)))
+    assert [counts.numpy().tolist(), edges.tolist()] == [a.tolist() for a in np.histogram(X, 4)]
+
+
 def test_out_may_be_the_input():
     x = digits((40, 40), "f32")
     expected = x.T.copy()
@@ -94,13 +106,26 @@ def test_another_librarys_gpu_arrays_are_used_in_place(library):
         ("softmax(X, out=[])", "out must be an array"),
         ("sum(X, (0, -2))", "named twice"),
         ("sum(X, 0.5)", "axis must be an integer"),
+        ("sum(X, np.arange(2))", "axis must be an integer"),
+        ("sum(X, 0, True)", "dtype must be a type"),
+        ("sum(X, keepdims=X)", "keepdims must be True or False"),
+        ("sum([[1], [2, 3]])", "x cannot be made an array"),
+        ("sum(np.ma.masked_less(X, 5))", "x has masked elements"),
+        ("sum(X * 1j)", "real and imaginary parts"),
         ("mean(X, dtype=int)", "the result cannot be int"),
         ("max(X[:0], 0)", "nothing to choose from"),
         ("layer_norm(X, X[:, 0])", r"weight must have shape \(40,\)"),
+        ("rms_norm(X, eps=None)", "eps must be a number"),
         ("gelu(X, 'fast')", "approximate must be"),
+        ("gelu(X, X)", "approximate must be"),
+        ("flash_attention(X, X, X, causal=np.tri(6))", "causal must be True or False"),
         ("silu_gate(X, X.T)", r"but up is float32 of shape \(40, 6\)"),
         ("transpose(X, (0, 0))", "each of the 2 axes once"),
         ("histogram(X, [2, 1])", "must increase"),
+        ("histogram(X, [1, 2, np.nan])", "an edge that is NaN"),
+        ("histogram(X, [[1], [2, 3]])", "histogram: "),
+        ("fft(X, np.arange(2))", "n must be a whole number"),
+        ("fft(X, norm=[])", "norm must be"),
         ("fft(X, 0)", "at least one point"),
         ("fft(X, norm='none')", "norm must be"),
         ("random(-1)", "size must be a whole number"),
