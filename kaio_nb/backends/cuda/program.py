@@ -74,9 +74,9 @@ class CudaProgram(Program):
         # One call packs the configuration and every parameter, each in eight bytes of its own.
         types += [ir.U32, ir.U64]
         packing = struct.Struct(_CONFIG + "".join(f"{_CODES[t]}{8 - t.size}x" for t in types))
-        self._pack = packing.pack_into
-        self._packed = (ctypes.c_uint64 * (packing.size // 8))()
-        first = ctypes.addressof(self._packed) + struct.calcsize(_CONFIG)
+        packed = (ctypes.c_uint64 * (packing.size // 8))()
+        self._pack = functools.partial(packing.pack_into, memoryview(packed), 0)
+        first = ctypes.addressof(packed) + struct.calcsize(_CONFIG)
         is_bare = unread is not None and not unread.takes_shapes
         arrays = (p for p in function.params if is_bare and isinstance(p, ir.ArrayParam))
         left_out = {value for array in arrays for value in (*array.shape, *array.strides)}
@@ -87,8 +87,10 @@ class CudaProgram(Program):
         addresses = [first + 8 * at for at in passed]
         addresses[-2:-2] = [address for each in self._maps for address in each.addresses]
         places = (ctypes.c_void_p * len(addresses))(*addresses)
-        self._arguments = self._packed, ctypes.c_void_p(int(self._handle)), places, None
-        self._start = context.entry_point("cuLaunchKernelEx", 11060)
+        # ctypes would convert anything but a `byref` or a `from_param` anew at each launch.
+        handle = ctypes.c_void_p.from_param(int(self._handle))
+        arguments = ctypes.byref(packed), handle, ctypes.byref(places), None
+        self._start = functools.partial(context.entry_point("cuLaunchKernelEx", 11060), *arguments)
 
     def __del__(self) -> None:
         if self._module is not None and driver is not None:
@@ -115,7 +117,7 @@ class CudaProgram(Program):
     ) -> Callable[[list[Any], int], bool] | None:
         if self._prints or self._bf16s:
             return None
-        return functools.partial(self._send, False, (*grid, *block, shared_bytes))
+        return self._sender((*grid, *block, shared_bytes), past_faults=False)
 
     def _enqueue(self, launch: Launch) -> None:
         values: list[Any] = list(launch.values)
@@ -124,32 +126,41 @@ class CudaProgram(Program):
             values[at] = pointer.memory.address + pointer.offset
         for at in self._bf16s:
             values[at] = ir.const(ir.BF16, values[at]).bits
-        self._send(True, (*launch.grid, *launch.block, launch.shared_bytes), values, launch.stream)
+        shape = (*launch.grid, *launch.block, launch.shared_bytes)
+        self._sender(shape, past_faults=True)(values, launch.stream)
 
-    def _send(self, past_faults: bool, shape: Shape, values: list[Any], stream: int) -> bool:
-        queue = self._queue
-        is_unusual = queue.context.lost or queue.stopping or queue.notice.value
-        if is_unusual and not past_faults:
-            return False
+    def _sender(self, shape: Shape, past_faults: bool) -> Callable[[list[Any], int], bool]:
+        """Everything that all launches of one shape share is looked up here, once."""
         if self._tile_bytes:
             shape = (*shape[:6], self._tile_bytes)
-        for each in self._maps:
-            each.update(values)
-        if is_unusual or shape[6] > self._shared_limit:
-            self._prepare(shape[6])
-        ticket = queue.ticket = queue.ticket + 1
-        self._pack(self._packed, 0, *shape, stream, *values, ticket, queue.status)
-        entry = ticket, self._description, shape, values
-        if stream > 1 or queue.streams.ahead:
-            self._start_in_order(entry, stream)
-        else:
-            queue.queued.append(entry)
-            if self._start(*self._arguments):
-                self._retry()
-        if not ticket % BATCH:
-            with queue.context:
-                queue.end_batch()
-        return True
+        queue, maps, description, start = self._queue, self._maps, self._description, self._start
+        context, notice, streams, queued = queue.context, queue.notice, queue.streams, queue.queued
+        pack, shared_bytes = functools.partial(self._pack, *shape), shape[6]
+
+        def send(values: list[Any], stream: int) -> bool:
+            if context.lost or queue.stopping or notice.value:
+                if not past_faults:
+                    return False
+                self._prepare(shared_bytes)
+            elif shared_bytes > self._shared_limit:
+                self._prepare(shared_bytes)
+            if maps:
+                for each in maps:
+                    each.update(values)
+            ticket = queue.ticket = queue.ticket + 1
+            pack(stream, *values, ticket, queue.status)
+            if stream > 1 or streams.ahead:
+                self._start_in_order((ticket, description, shape, values), stream)
+            else:
+                queued.append((ticket, description, shape, values))
+                if start():
+                    self._retry()
+            if not ticket % BATCH:
+                with context:
+                    queue.end_batch()
+            return True
+
+        return send
 
     def _start_in_order(self, entry: Queued, stream: int) -> None:
         queue = self._queue
@@ -160,7 +171,7 @@ class CudaProgram(Program):
                 queue.streams.order(STREAM, stream)
             queue.queued.append(entry)
             try:
-                if self._start(*self._arguments):
+                if self._start():
                     self._retry()
             finally:
                 if stream not in DEFAULTS:
@@ -188,7 +199,7 @@ class CudaProgram(Program):
         context, entry = self._queue.context, self._queue.queued.pop()
         context.adopt_thread()
         with context:
-            result = self._start(*self._arguments)
+            result = self._start()
             if not result:
                 self._queue.queued.append(entry)
                 return

@@ -51,7 +51,7 @@ class Queue:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.ticket = 0  # of the latest launch; a fault record names its launch by this
-        self.queued: deque[Queued] = deque()
+        self.queued: list[Queued] = []
         self.freed = False
         self.stopping = False
         self._chores: deque[tuple[Callable[[Any], object], object]] = deque()
@@ -84,8 +84,7 @@ class Queue:
         self.streams.join()
         self.context.call(driver.cuEventRecord, self._batch, STREAM)
         if not self.notice.value:
-            while len(self.queued) > BATCH:
-                self.queued.popleft()
+            del self.queued[:-BATCH]
         if self.ticket >= _LAST_TICKET:
             self.ticket = 0
 
