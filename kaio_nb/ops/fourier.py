@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,13 @@ _EXAMPLE = """
         result, done = out, done * radix
     assert np.allclose(result, {expected}, atol=1e-4)
 """
-_ALL = kernels.fft_pass, kernels.apply_chirp, kernels.make_filter, kernels.multiply_rows
+_ALL = (
+    kernels.fft_pass,
+    kernels.fft_in_block,
+    kernels.apply_chirp,
+    kernels.make_filter,
+    kernels.multiply_rows,
+)
 
 
 @shows(*_ALL, example=_EXAMPLE.format(sign=-1, expected="np.fft.fft(x)"))
@@ -96,9 +103,26 @@ def _factors(n: int) -> list[int] | None:
     return factors if n == 1 else None
 
 
+def _fits_a_block(job: Job, n: int, item_size: int) -> bool:
+    """Only a GPU gains enough to make up for compiling a kernel for each length."""
+    if not job.backend.is_gpu or n.bit_count() != 1 or n < 64:
+        return False
+    limits, held = job.backend.limits, max(n, 8 * _BLOCK)
+    nbytes = (held + held // 16) * item_size
+    room = min(limits.static_shared_bytes, limits.shared_bytes)
+    return nbytes <= room and held // 8 <= limits.threads
+
+
 def _stockham(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
     done, n = 1, x.shape[1]
-    for radix in _factors(n) or ():
+    radices = _factors(n) or []
+    if _fits_a_block(job, n, x.dtype.itemsize):
+        passes = tuple((radix, math.prod(radices[:at])) for at, radix in enumerate(radices))
+        rows = cdiv(8 * _BLOCK, n)
+        arguments = cdiv(len(x), rows), (n // 8, rows), x, out, sign, scale
+        job.launch(kernels.fft_in_block, *arguments, N=n, ROWS=rows, PASSES=passes)
+        return
+    for radix in radices:
         is_last = done * radix == n
         joined = out if is_last else job.empty(x.shape, x.dtype)
         arguments = x, joined, done, sign, scale if is_last else 1.0

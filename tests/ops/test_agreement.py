@@ -192,6 +192,7 @@ CALLS = {
         ),
         *(f"{name}(digits((50, 64), 'u16'), 1)" for name in ("sum", "mean", "cumsum")),
         *(f"fft(waves((2, {n}), 'c16'))" for n in (2, 3, 5, 49, 97, 210, 1024)),
+        *(f"ifft(waves((19, {2**n})))" for n in range(5, 14)),
         "ifft(waves(1009), n=1500)",
         "histogram(normal(999, 'f16'), 9)",
         "histogram(np.linspace(0, 1, 1001), 100)",
