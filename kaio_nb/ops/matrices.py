@@ -11,6 +11,7 @@ from kaio_nb.ops import tiling
 from kaio_nb.ops.job import FLOATS, INTEGERS, Job, dtype_name, view
 from kaio_nb.ops.kernels import matrices as kernels
 from kaio_nb.ops.library import cdiv, kernel_of
+from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sources import shows
 from kaio_nb.ops.tiling import HALVES, Tile
 from kaio_nb.runtime import DeviceArray
@@ -106,6 +107,7 @@ def _multiply(job: Job, kernel: Any, grid: Any, size: int, *arrays: DeviceArray)
     assert np.array_equal(out, a @ b)
     """,
 )
+@replayed
 def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> Any:
     """`a @ b` as in numpy, with vectors and with stacks of matrices that broadcast.
 
@@ -166,10 +168,11 @@ def qkv_projection(x: Any, wq: Any, wk: Any, wv: Any, *, backend: str | None = N
     packed = (weights[::2] & 15 | weights[1::2] << 4).astype(np.uint8)
     scales = rng.choice([0.5, 1.0], (2, 50)).astype(np.float16)
     out = np.zeros((10, 50), np.float16)
-    matmul_int4[2, 128](a, packed, scales, out, 32, (16, 32, 32, 2))
+    matmul_int4[2, 64](a, packed, scales, out, 32, (16, 32, 32, 2))
     assert np.array_equal(out, a @ (weights * scales.repeat(32, axis=0)))
     """,
 )
+@replayed
 def matmul_int4(
     a: Any,
     packed: Any,
@@ -197,15 +200,13 @@ def matmul_int4(
             raise job.error(f"a has {depth} columns, so {name} needs shape {wanted}: {array.shape}")
     result = job.output((*a.shape[:-1], columns), a.dtype)
     if result.size:
-        tile = (16, 32, 32, 2)
-        if tiling.generation(job.backend) >= 80:
-            tile = (16, 64, 64, 4) if rows <= 64 else (128, 128, 32, 3)
+        tile = tiling.int4_tile(job.backend, rows)
         flat = view(result, rows, columns)
         arguments = view(a, rows, depth), packed, scales, flat, int(group_size), tile
         kernel_of(kernels.matmul_int4).launch(
             *arguments,
             grid=tiling.tiles_of(tile, flat),
-            block=128,
+            block=2 * tile[1],
             backend=job.backend.name,
             checked=False,
         )

@@ -40,6 +40,13 @@ def plans(backend: Backend, dtype: str, item_size: int, result_size: int) -> tup
     return (small,) if result_size < _SMALL else (large, small)[: 1 + (result_size < _LARGE)]
 
 
+def int4_tile(backend: Backend, rows: int) -> Tile:
+    """Few rows leave only the columns to spread over the GPU, so they get narrow, deep tiles."""
+    if generation(backend) < 80:
+        return 16, 32, 32, 2
+    return (16 if rows <= 16 else 64, 64, 128, 4) if rows <= 64 else (128, 128, 64, 4)
+
+
 def threads_of(way: str, tile: Tile) -> int:
     return 128 if way == "warps" else 2 * tile[0]
 

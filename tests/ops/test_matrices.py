@@ -110,6 +110,16 @@ def test_int4_weights(backend):
         assert_product(ops.matmul_int4(a, packed, scales, 16, backend=backend), a, b, np.float16)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_repeated_products_on_a_device_use_their_own_arrays(backend):
+    packed, scales, w = quantised(48, 16, 16)
+    for seed in range(3):
+        a, b = small((2, 1, 8, 48), np.float16, seed), small((3, 48, 16), np.int8, seed + 3)
+        x, y, *weights = (kaio_nb.to_device(array, backend) for array in (a, b, packed, scales))
+        assert_product(ops.matmul(x, y).numpy(), a, b, np.float16)
+        assert_product(ops.matmul_int4(x, *weights, 16).numpy(), a, w, np.float16)
+
+
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 @pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8])
 def test_large_tiles(backend, dtype):
@@ -118,8 +128,9 @@ def test_large_tiles(backend, dtype):
         result = np.int32 if dtype is np.int8 else dtype
         assert_product(ops.matmul(a, b, backend=backend), a, b, result)
     if dtype in (np.float16, BF16):
-        a, (packed, scales, b) = small((300, 264), dtype), quantised(264, 144, 128)
-        assert_product(ops.matmul_int4(a, packed, scales, backend=backend), a, b, dtype)
+        for rows, depth, group in ((300, 264, 128), (300, 200, 48), (20, 1100, 128), (1, 300, 256)):
+            a, (packed, scales, b) = small((rows, depth), dtype), quantised(depth, 144, group)
+            assert_product(ops.matmul_int4(a, packed, scales, group, backend=backend), a, b, dtype)
 
 
 def assert_clean_and_run(function, *arguments, grid, block):
@@ -160,7 +171,7 @@ def test_the_checker_finds_nothing_in_qkv_or_int4():
     arguments = x, w, w, w, *outs[:3], "block", (32, 24, 32, 3)
     assert_clean_and_run(kernels.qkv_projection, *arguments, grid=6, block=64)
     arguments = x, packed, scales, outs[3], 32, (16, 32, 32, 2)
-    assert_clean_and_run(kernels.matmul_int4, *arguments, grid=4, block=128)
+    assert_clean_and_run(kernels.matmul_int4, *arguments, grid=4, block=64)
     for out in outs:
         assert_product(out, x, w, np.float16)
 

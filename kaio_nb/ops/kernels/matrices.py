@@ -7,6 +7,7 @@ are stored only up to them, so no size needs special care.
 
 from kaio_nb.lang import (
     bf16,
+    bitcast,
     block_idx,
     const,
     copy_async,
@@ -25,6 +26,7 @@ from kaio_nb.lang import (
     shared_tile,
     store_fragment,
     thread_idx,
+    u32,
     unroll,
 )
 
@@ -188,20 +190,26 @@ def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
     multiply(x, weights, out, y * tile[0], part * tile[1], way, tile)
 
 
-def matmul_int4(a, packed, scales, out, group_size, tile: const):
+def signed_nibble(bits):
+    """The low four bits, from -8 to 7. Put in the last bits of 2**23, they need no conversion."""
+    return bitcast(u32(bits) & 15 ^ 0x4B000008, f32) - (2**23 + 8)
+
+
+def matmul_int4(a, packed, scales, out, group_size: const, tile: const):
     """Byte [k, n] of `packed` holds the weights [2 * k, n] and [2 * k + 1, n].
 
     A lane's share of a fragment has just such pairs, so it unpacks them straight into registers.
-    Each of four warps makes a quarter of the columns.
+    Only a left factor can come from there, so each warp makes 16 rows of out.T = w.T @ a.T.
     """
     rows, columns, depth, stages = tile
     y, x = tile_of(block_idx.x, tiles_in(len(out), rows), tiles_in(out.shape[1], columns))
-    row, col, left = y * rows, x * columns, thread_idx.x // 32 * (columns // 4)
+    row, col, left = y * rows, x * columns, thread_idx.x // 32 * 16
     a_tiles = shared_tile((stages, rows, depth), a.dtype)
-    byte_tiles = shared_tile((stages, depth // 2, columns), packed.dtype)
-    sums = fragment((rows, columns // 4), f32)
-    a_part = fragment((rows, 16), a.dtype)
-    weights = fragment((16, columns // 4), a.dtype, order="F")
+    # With 16 spare bytes, rows start in different banks.
+    byte_tiles = shared_tile((stages, depth // 2, columns + 16), packed.dtype)
+    sums, weights = fragment((16, rows), f32), fragment((16, depth), a.dtype)
+    alike = depth if group_size % depth == 0 else 16  # so many weights in a row share their scale
+    scale = local((2, depth // alike), f32)
 
     def start(step):
         copy_async(a_tiles[step % stages], a, row, step * depth)
@@ -210,17 +218,19 @@ def matmul_int4(a, packed, scales, out, group_size, tile: const):
     for step in range(stages - 1):
         start(step)
     for step in range(tiles_in(a.shape[1], depth)):
+        for i in range(2):
+            n = min(col + left + fragment_position(weights, i, 0)[0], out.shape[1] - 1)
+            for j in range(depth // alike):
+                group = (step * depth + j * alike) // group_size
+                scale[i, j] = scales[min(group, len(scales) - 1), n]
         copy_wait(2 * (stages - 2))
+        for i in range(2):
+            for j in range(0, weights.shape[1], 2):
+                n, k = fragment_position(weights, i, j)
+                byte = byte_tiles[step % stages, k // 2, left + n]
+                weights[i, j] = signed_nibble(byte) * scale[i, 4 * j // alike]
+                weights[i, j + 1] = signed_nibble(byte >> 4) * scale[i, 4 * j // alike]
+        mma_async(sums, weights, a_tiles[step % stages].T)
         start(step + stages - 1)
-        for slab in range(0, depth, 16):
-            group = min((step * depth + slab) // group_size, len(scales) - 1)
-            for j in range(weights.shape[1]):
-                for i in range(0, weights.shape[0], 2):
-                    k, n = fragment_position(weights, i, j)
-                    scale = scales[group, min(col + left + n, out.shape[1] - 1)]
-                    byte = byte_tiles[step % stages, (slab + k) // 2, left + n]
-                    weights[i, j] = ((byte & 15 ^ 8) - 8) * scale
-                    weights[i + 1, j] = ((byte >> 4 ^ 8) - 8) * scale
-            load_fragment(a_part, a_tiles[step % stages], 0, slab)
-            mma(sums, a_part, weights)
-    store_fragment(sums, out, row, col + left)
+        mma_wait(0)
+    store_fragment(sums, out.T, col + left, row)
