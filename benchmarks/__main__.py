@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import cpu, cuda, notebook, webgpu
+from benchmarks import cpu, cuda, matrices, notebook, operations, webgpu
 
 
 def main() -> None:
@@ -27,6 +27,8 @@ def main() -> None:
     if options.backend in (None, "wgpu"):
         webgpu.main()
     if options.backend is None and not options.kernels:
+        matrices.main()
+        operations.main([])
         notebook.main()
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from kaio_nb import ir
 
 Interval = tuple[int, int]  # both ends included
+# By the last axis that a kernel uses.
+DEFAULT_BLOCKS = {"x": (256, 1, 1), "y": (16, 16, 1), "z": (8, 8, 4)}
 
 
 @dataclass(frozen=True)

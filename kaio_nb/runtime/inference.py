@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from kaio_nb import ir
 from kaio_nb.errors import Dim3, LaunchError
 from kaio_nb.ir.operations import quotient
+from kaio_nb.passes.target import DEFAULT_BLOCKS
 from kaio_nb.source import Span
-
-_DEFAULT_BLOCKS = {"x": (256, 1, 1), "y": (16, 16, 1), "z": (8, 8, 4)}
 
 
 class ShapeNeeded(LaunchError):
@@ -35,7 +34,7 @@ def default_block(function: ir.Function, span: Span) -> Dim3:
     elif not any(name.startswith("block_idx") for name in used):
         why = "it never looks past its own block"
     else:
-        return _DEFAULT_BLOCKS[max(name[-1] for name in used)]
+        return DEFAULT_BLOCKS[max(name[-1] for name in used)]
     raise ShapeNeeded(f"{function.name} needs a block size: {why}", span, "block")
 
 

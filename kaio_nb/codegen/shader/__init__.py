@@ -11,7 +11,7 @@ from kaio_nb.codegen.shader.plain import Plain
 from kaio_nb.codegen.shader.warps import Warps
 from kaio_nb.errors import Dim3
 from kaio_nb.passes.dead_code import remove_dead_code
-from kaio_nb.passes.target import Target
+from kaio_nb.passes.target import DEFAULT_BLOCKS, Target
 from kaio_nb.source import NOWHERE
 
 # Each of these is the shading language's function of that name.
@@ -34,7 +34,7 @@ _LISTED_SHARED_BYTES = 16384
 
 def _listed_block(function: ir.Function) -> Dim3:
     axes = {s.name[-1] for s in ir.walk(function.body) if isinstance(s, ir.Op) and "." in s.name}
-    return (8, 8, 4) if "z" in axes else (16, 16, 1) if "y" in axes else (256, 1, 1)
+    return DEFAULT_BLOCKS[max(axes, default="x")]
 
 
 def lower(
