@@ -119,8 +119,9 @@ def _stockham(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: floa
     if _fits_a_block(job, n, x.dtype.itemsize):
         passes = tuple((radix, math.prod(radices[:at])) for at, radix in enumerate(radices))
         rows = cdiv(8 * _BLOCK, n)
-        arguments = cdiv(len(x), rows), (n // 8, rows), x, out, sign, scale
-        job.launch(kernels.fft_in_block, *arguments, N=n, ROWS=rows, PASSES=passes)
+        grid, block = cdiv(len(x), rows), (n // 8, rows)
+        constants = {"N": n, "ROWS": rows, "PASSES": passes}
+        job.launch(kernels.fft_in_block, grid, block, x, out, sign, scale, **constants)
         return
     for radix in radices:
         is_last = done * radix == n
