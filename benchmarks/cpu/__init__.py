@@ -24,6 +24,7 @@ from kaio_nb import backends
 Clock = Callable[[], float]
 _ROUNDS = 41
 _SECONDS_A_KERNEL = 1.5
+_BURST_SECONDS = 0.1
 _EDITS = 3
 _SECONDS_OF_EDITS = 0.6  # for each runner and kernel
 _EDIT_SIDE = 128  # a lesson's data is small, so compiling is most of the wait
@@ -82,6 +83,15 @@ def _timed(action: Callable[[], object], clock: Clock) -> float:
     return clock() - start
 
 
+def _turn(run: Callable[[], object], clock: Clock) -> float:
+    """On several cores a turn is a burst of runs. Its first few are slow: the last runner's threads
+    are still spinning, and this one's are asleep."""
+    times = [_timed(run, clock)]
+    while clock is time.perf_counter and sum(times) < _BURST_SECONDS:
+        times.append(_timed(run, clock))
+    return statistics.median(times)
+
+
 def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> list[float | None]:
     """The runners take turns, so that a change in the machine's load reaches them all.
 
@@ -92,7 +102,7 @@ def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> li
     rounds: list[list[float]] = []
     while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _SECONDS_A_KERNEL:
         turns = order.sample(list(enumerate(built)), len(built))
-        seconds = {at: _timed(b.run, clock) if b else 0.0 for at, b in turns}
+        seconds = {at: _turn(b.run, clock) if b else 0.0 for at, b in turns}
         rounds.append([seconds[at] for at in range(len(built))])
     return [float(median) or None for median in np.median(rounds, axis=0)]
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
+from kaio_nb.frontends.protocol import Lowered, Specialisation
 from kaio_nb.frontends.python import from_function
 from kaio_nb.runtime import Call, Kernel, plan
 from kaio_nb.runtime.measuring.tuned import TunedKernel, autotune
@@ -19,6 +21,10 @@ listener: ContextVar[Callable[[Call, Sequence[Any]], None] | None] = ContextVar(
 
 class LibraryKernel(Kernel):
     """A kernel that the user did not write, so the notebook neither checks nor shows it."""
+
+    def _lower(self, specialisation: Specialisation) -> Lowered:
+        """No cell changes its helpers or constants, so a launch need not look them up again."""
+        return replace(super()._lower(specialisation), is_current=lambda: True)
 
     def _run(self, call: Call) -> None:
         call.run(wait=False)

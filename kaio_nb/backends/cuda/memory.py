@@ -22,6 +22,8 @@ from kaio_nb.backends.protocol import Bytes, Memory
 from kaio_nb.errors import KernelError
 
 _KEPT_SHARE = 1 / 32  # of the GPU's memory, which the pool holds on to while it is unused
+# Freed blocks this small are kept for reuse: asking the pool takes the host longer than a launch.
+_SPARE_BYTES, _MOST_SPARES = 1 << 16, 16
 _PIN_BYTES = 12 << 20  # from here on, pinning the user's pages beats the driver's staging
 _TOUCH_BYTES = 32 << 20  # arrays this large come straight from the system, with no pages yet
 _TOUCH_THREADS = 8
@@ -34,6 +36,7 @@ class Allocator:
         self.context, self.queue = context, queue
         self.total = int(context.call(driver.cuDeviceTotalMem, context.device))
         self.pool = self._new_pool() if context.attribute("MEMORY_POOLS_SUPPORTED") else None
+        self._spares: dict[int, int] = {}  # an address for each size
 
     def _new_pool(self) -> Any:
         """Our own, so that its settings do not change another library's."""
@@ -50,6 +53,8 @@ class Allocator:
     def allocate(self, nbytes: int) -> Memory:
         if nbytes == 0:
             return Memory(0, 0, None)
+        if not self.context.lost and (address := self._spares.pop(nbytes, None)):
+            return Memory(address, nbytes, _Allocation(self, address, nbytes))
         with self.context:
             address = self._take(nbytes)
             if address is None:
@@ -63,7 +68,7 @@ class Allocator:
                 raise MemoryError(
                     f"the GPU has no room for {nbytes:,} bytes: {free:,} of {self.total:,} are free"
                 )
-        return Memory(address, nbytes, _Allocation(self, address))
+        return Memory(address, nbytes, _Allocation(self, address, nbytes))
 
     def _take(self, nbytes: int) -> int | None:
         if nbytes <= self.total * _KEPT_SHARE or nbytes <= self._most():
@@ -82,8 +87,23 @@ class Allocator:
         reserved = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
         return free + int(self.context.call(driver.cuMemPoolGetAttribute, self.pool, reserved))
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, nbytes: int) -> None:
         """The collector calls this on any thread and at any moment, so it never waits."""
+        # With no other stream ahead, the next user's work follows the last's by itself.
+        if nbytes <= _SPARE_BYTES and not self.queue.streams.ahead:
+            if len(self._spares) >= _MOST_SPARES:
+                self._release_spare()
+            if self._spares.setdefault(nbytes, address) == address:
+                return
+        self._release(address)
+
+    def _release_spare(self) -> None:
+        """The oldest. Another thread may take it first."""
+        for nbytes in list(self._spares)[:1]:
+            if address := self._spares.pop(nbytes, None):
+                self._release(address)
+
+    def _release(self, address: int) -> None:
         if self.pool is None:
             self.queue.when_idle(driver.cuMemFree, address)
             return
@@ -94,14 +114,14 @@ class Allocator:
 
 
 class _Allocation:
-    __slots__ = ("address", "allocator")
+    __slots__ = ("address", "allocator", "nbytes")
 
-    def __init__(self, allocator: Allocator, address: int) -> None:
-        self.allocator, self.address = allocator, address
+    def __init__(self, allocator: Allocator, address: int, nbytes: int) -> None:
+        self.allocator, self.address, self.nbytes = allocator, address, nbytes
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            self.allocator.free(self.address)
+            self.allocator.free(self.address, self.nbytes)
 
 
 def upload(queue: Queue, address: int, data: Bytes) -> None:

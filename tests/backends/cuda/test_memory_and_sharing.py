@@ -39,6 +39,19 @@ def test_collected_arrays_give_their_memory_back(cuda):
     assert pool_bytes_in_use(cuda) == before
 
 
+def test_small_blocks_are_reused_but_never_shared_and_few_are_kept(cuda):
+    double = kaio_nb.compile(DOUBLE)
+    before, kept = pool_bytes_in_use(cuda), []
+    for n in [*range(1, 100), *[7] * 50]:
+        arrays = [kaio_nb.to_device(np.full(100 * n, k, np.float32), "cuda") for k in (1, 2, n)]
+        for array in arrays:
+            double(array)
+        kept.append((n, arrays[-1]))
+    assert all((array.numpy() == 2 * n).all() for n, array in kept)
+    del array, arrays, kept
+    assert pool_bytes_in_use(cuda) - before <= 1 << 20
+
+
 def test_large_copies_work_from_any_kind_of_host_memory(cuda, tmp_path):
     data = np.random.default_rng(0).integers(0, 255, 3 * N + 5, np.uint8)
     data.tofile(tmp_path / "data")
