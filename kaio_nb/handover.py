@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from functools import cache
 
 _waiting: ContextVar[threading.Event | None] = ContextVar("waiting", default=None)
 
@@ -30,12 +33,15 @@ def compiling(load: Callable[[], object]) -> Iterator[None]:
             load()
         handed_over.set()
 
-    thread = threading.Thread(
-        target=copy_context().run, args=(work,), name="kaio_nb-compile", daemon=True
-    )
-    thread.start()
+    done = _compiler(os.getpid()).submit(copy_context().run, work)
     try:
         handed_over.wait()
         yield
     finally:
-        thread.join()
+        done.result()
+
+
+@cache
+def _compiler(process: int) -> ThreadPoolExecutor:
+    """One thread for each process: CUDA's driver leaks a little for every thread that compiles."""
+    return ThreadPoolExecutor(1, "kaio_nb-compile")
