@@ -84,36 +84,21 @@ class Machine:
         return remember("cpu", parts, partial(self._compile, text, draft))
 
     def _compile(self, text: str, draft: bool) -> bytes:
-        with (
-            LOCK,
-            _llvm().create_context() as context,
-            self._optimised(text, context, draft) as module,
-        ):
-            handover.to_native()
-            return bytes(_target_machine(self, draft).emit_object(module))
+        with LOCK, _llvm().create_context() as context:
+            target = _target_machine(self, draft)
+            with _parse(text, context, target) as module:
+                # A draft gains no time from the passes, and llvmlite leaks 1.8 kB in making them.
+                if not draft:
+                    _optimise(module, target)
+                handover.to_native()
+                return bytes(target.emit_object(module))
 
     def assembly(self, text: str) -> str:
-        with LOCK, _llvm().create_context() as context, self._optimised(text, context) as module:
-            return str(_target_machine(self, False).emit_assembly(module))
-
-    def _optimised(self, text: str, context: Any, draft: bool = False) -> Any:
-        """The text is already vectorised and free of repeats, so few passes earn their time."""
-        llvm, target = _llvm(), _target_machine(self, draft)
-        module = llvm.parse_assembly(text, context)
-        module.data_layout = str(target.target_data)
-        if os.environ.get("KAIO_VERIFY"):
-            module.verify()
-        if draft:  # It gains no time from them, and llvmlite leaks 1.8 kB in setting them up.
-            return module
-        with llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()
-            passes.add_dead_code_elimination_pass()
-            passes.add_simplify_cfg_pass()
-            with llvm.create_pass_builder(
-                target, llvm.create_pipeline_tuning_options(1)
-            ) as builder:
-                passes.run(module, builder)
-        return module
+        with LOCK, _llvm().create_context() as context:
+            target = _target_machine(self, False)
+            with _parse(text, context, target) as module:
+                _optimise(module, target)
+                return str(target.emit_assembly(module))
 
     def _new_target_machine(self, draft: bool) -> Any:
         llvm = _llvm()
@@ -131,6 +116,25 @@ class Machine:
             codemodel="small" if self.is_compact else "jitdefault",
             jit=True,
         )
+
+
+def _parse(text: str, context: Any, target: Any) -> Any:
+    module = _llvm().parse_assembly(text, context)
+    module.data_layout = str(target.target_data)
+    if os.environ.get("KAIO_VERIFY"):
+        module.verify()
+    return module
+
+
+def _optimise(module: Any, target: Any) -> None:
+    """The text is already vectorised and free of repeats, so few passes earn their time."""
+    llvm = _llvm()
+    with llvm.create_new_module_pass_manager() as passes:
+        passes.add_sroa_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.add_simplify_cfg_pass()
+        with llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1)) as builder:
+            passes.run(module, builder)
 
 
 @cache
