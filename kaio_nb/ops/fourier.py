@@ -114,21 +114,21 @@ def _fits_a_block(job: Job, n: int, item_size: int) -> bool:
 
 
 def _stockham(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
-    done, n = 1, x.shape[1]
+    n = x.shape[1]
     radices = _factors(n) or []
+    passes = tuple((radix, math.prod(radices[:at])) for at, radix in enumerate(radices))
     if _fits_a_block(job, n, x.dtype.itemsize):
-        passes = tuple((radix, math.prod(radices[:at])) for at, radix in enumerate(radices))
         rows = cdiv(8 * _BLOCK, n)
         grid, block = cdiv(len(x), rows), (n // 8, rows)
         constants = {"N": n, "ROWS": rows, "PASSES": passes}
         job.launch(kernels.fft_in_block, grid, block, x, out, sign, scale, **constants)
         return
-    for radix in radices:
+    for radix, done in passes:
         is_last = done * radix == n
         joined = out if is_last else job.empty(x.shape, x.dtype)
         arguments = x, joined, done, sign, scale if is_last else 1.0
         _each(job, kernels.fft_pass, x.size // radix, *arguments, RADIX=radix)
-        x, done = joined, done * radix
+        x = joined
 
 
 def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
