@@ -128,7 +128,7 @@ class Access:
 
     @property
     def checked(self) -> bool:
-        for axis in self.axes:  # noqa: SIM110 (a generator takes four times as long)
+        for axis in self.axes:  # noqa: SIM110 (a generator takes three times as long)
             if axis.checked:
                 return True
         return False
