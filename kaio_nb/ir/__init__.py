@@ -67,6 +67,7 @@ from kaio_nb.ir.types import (
     Scalar,
     from_numpy,
     integer,
+    lane_mask,
 )
 from kaio_nb.ir.values import (
     FALSE,
@@ -158,6 +159,7 @@ __all__ = [
     "from_bits",
     "from_numpy",
     "integer",
+    "lane_mask",
     "map_bodies",
     "map_operands",
     "operands",

@@ -83,6 +83,11 @@ def integer(size: int, signed: bool) -> Scalar:
     return SCALARS[f"{'i' if signed else 'u'}{8 * size}"]
 
 
+def lane_mask(warp_size: int) -> Scalar:
+    """The type with a bit for each lane, which a ballot gives."""
+    return integer(warp_size // 8, signed=False)
+
+
 def from_numpy(dtype: np.dtype[Any]) -> Scalar | None:
     """The type that holds `dtype` in either byte order, if there is one."""
     return _BY_NUMPY_NAME.get(dtype.name)

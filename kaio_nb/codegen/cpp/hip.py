@@ -38,7 +38,7 @@ class _RocWmma(Staging):
         return 2 * SIDE if type is ir.I8 else SIDE  # the least that gfx942 takes
 
     def arguments(self) -> tuple[ir.Operand, ...]:
-        mask = ir.integer(self.function.warp_size // 8, signed=False)
+        mask = ir.lane_mask(self.function.warp_size)
         return self.warp.to(ir.I32).value, self.op("ballot", ir.TRUE, type=mask)
 
 

@@ -34,7 +34,7 @@ def in_lockstep(function: ir.Function, phased: bool) -> ir.Function:
 class _Hardware(Warps):
     def __init__(self, b: ir.Builder, function: ir.Function) -> None:
         super().__init__(b, function.block or (32, 1, 1), native=True)
-        self.mask = ir.integer(function.warp_size // 8, signed=False)
+        self.mask = ir.lane_mask(function.warp_size)
 
     def barrier(self) -> None:
         self.b.emit(ir.Barrier("block", replace(self.b.span, via=lanes.VOTE)))

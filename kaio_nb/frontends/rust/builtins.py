@@ -203,7 +203,7 @@ def _vote(operation: str) -> Builtin:
     def lower(call: Call) -> Value:
         call.expect(1)
         condition = call.inference.convert(call.b, call.args[0][0], ir.BOOL, call.args[0][1])
-        type = ir.integer(call.warp_size // 8, signed=False) if operation == "ballot" else None
+        type = ir.lane_mask(call.warp_size) if operation == "ballot" else None
         return Value(call.b.op(operation, condition, type=type))
 
     return lower

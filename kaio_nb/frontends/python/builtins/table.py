@@ -73,7 +73,7 @@ def _operation(cx: Emitter, operation: ir.Operation, args: list[Value]) -> Value
     typed = {v.operand.type for v in generic if isinstance(v, Number) and not v.plain}
     type = typed.pop() if len(typed) == 1 else common(cx, *generic).type if generic else ir.BOOL
     operands = [operand(cx, value, ir.SCALARS.get(role, type)) for role, value in roles]
-    lanes = ir.integer(cx.settings.warp_size // 8, signed=False)
+    lanes = ir.lane_mask(cx.settings.warp_size)
     return Number(
         cx.op(operation.name, *operands, type=lanes if operation.name == "ballot" else None)
     )

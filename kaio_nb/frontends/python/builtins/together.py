@@ -19,7 +19,7 @@ from kaio_nb.frontends.python.values import NONE, Complex, Kind, Literal, Number
 
 
 def lanes_type(cx: Emitter) -> ir.Scalar:
-    return ir.integer(cx.settings.warp_size // 8, signed=False)
+    return ir.lane_mask(cx.settings.warp_size)
 
 
 def members(cx: Emitter, mask: Value) -> ir.Operand | None:

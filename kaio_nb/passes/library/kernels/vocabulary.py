@@ -22,7 +22,7 @@ INF = float("inf")
 NAN = float("nan")
 
 WARP = Generic(lambda _, warp_size: warp_size)
-Mask = Generic(lambda _, warp_size: ir.integer(warp_size // 8, signed=False))
+Mask = Generic(lambda _, warp_size: ir.lane_mask(warp_size))
 
 # These emit exactly one operation. Unlike the user's `floor` and `round`, they give floats.
 ballot = ir.OPERATIONS["ballot"]
