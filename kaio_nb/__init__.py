@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kaio_nb.measure.comparison import compare
     from kaio_nb.measure.tracing import trace
     from kaio_nb.measure.tuned import autotune
+    from kaio_nb.programs.run import run_program
     from kaio_nb.runtime.arrays import address_of, to_device
 
 __version__ = VERSION
@@ -46,6 +47,7 @@ __all__ = [
     "compile",
     "kernel",
     "ops",
+    "run_program",
     "synchronize",
     "to_device",
     "trace",
@@ -59,6 +61,7 @@ _NAMES = {
     "address_of": "runtime.arrays",
     "autotune": "measure.tuned",
     "compare": "measure.comparison",
+    "run_program": "programs.run",
     "synchronize": "backends.devices",
     "to_device": "runtime.arrays",
     "trace": "measure.tracing",

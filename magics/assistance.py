@@ -42,7 +42,7 @@ class Assistance:
 
         from IPython.core.completer import SimpleCompletion
 
-        in_kernel = PREAMBLE.match(context.full_text)
+        in_kernel = (magic := PREAMBLE.match(context.full_text)) and magic[1] == "kernel"
         matches = self._complete(context.token, context.text_until_cursor) if in_kernel else []
         return {"completions": [SimpleCompletion(match) for match in matches]}
 

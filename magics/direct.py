@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
-from IPython.display import DisplayHandle
 
 from kaio_nb.cell.checks import Checks, Settings
-from kaio_nb.cell.record import NOT_COMPARED
 from kaio_nb.runtime.call import Call
 
 from . import REGISTRY_KEY
@@ -60,29 +58,14 @@ def show_note(text: str) -> None:
 
 @contextlib.contextmanager
 def progress(title: str, steps: int) -> Iterator[Callable[[str], None]]:
-    """The bar is an output that is updated in place, and left empty at the end."""
     from kaio_nb.widgets.measurements import progress_html
 
-    shell, handle, is_shown = get_ipython(), DisplayHandle(), False
     start, done = time.perf_counter(), itertools.count()
+    with IPythonShell(get_ipython()).status_line(to_html=str) as show:
 
-    def send(html: str) -> None:
-        nonlocal is_shown
-        show = handle.update if is_shown else handle.display
-        show({"text/html": html, "text/plain": ""}, raw=True, metadata=dict(NOT_COMPARED))
-        is_shown = True
+        def advance(step: str) -> None:
+            html = progress_html(title, step, next(done), steps)
+            if time.perf_counter() - start > _PATIENCE_SECONDS:
+                show(html)
 
-    def advance(step: str) -> None:
-        html = progress_html(title, step, next(done), steps)
-        if (
-            shell
-            and IPythonShell(shell).is_rich
-            and time.perf_counter() - start > _PATIENCE_SECONDS
-        ):
-            send(html)
-
-    try:
         yield advance
-    finally:
-        if is_shown:
-            send("")

@@ -16,6 +16,7 @@ from kaio_nb.support import context
 from kaio_nb.support.errors import CompileError
 
 from .assistance import Assistance
+from .programs import ProgramMagics
 
 if TYPE_CHECKING:
     from kaio_nb.cell.notebook import Notebook
@@ -63,6 +64,7 @@ class KernelMagics(Magics):
         self._running: Any = None
         self._notebook: Notebook | None = None
         self._assistance = Assistance(shell, flags(self.parser))
+        self._programs = ProgramMagics(shell, lambda: getattr(self._running, "raw_cell", ""))
         shell.events.register("pre_run_cell", self._note_cell)
         shell.events.register("post_run_cell", self._trim)
         shell.input_transformers_cleanup.insert(0, without_preamble)
@@ -91,6 +93,7 @@ class KernelMagics(Magics):
             self._notebook.close()
         context.root.checks_launches, context.root.backend = False, None
         self._assistance.remove()
+        self._programs.remove()
         shell.events.unregister("pre_run_cell", self._note_cell)
         shell.events.unregister("post_run_cell", self._trim)
         shell.input_transformers_cleanup.remove(without_preamble)

@@ -21,6 +21,7 @@ from kaio_nb.cell.record import (
     NOT_COMPARED,
     Record,
     compare_cells,
+    leaves_out_output,
     read_error,
 )
 
@@ -80,6 +81,10 @@ def _compare(
 ) -> bool:
     fresh_records, fresh = _separate(fresh)
     saved_records, saved = _separate(saved)
+    if leaves_out_output(fresh_records):
+        fresh, saved = (
+            [o for o in each if o["output_type"] != "stream"] for each in (fresh, saved)
+        )
     for output in (*saved, *fresh):
         _reword(output)
     has_verdict = any("verdict" in record for record in fresh_records)

@@ -7,9 +7,10 @@ single output, the HTML would be lost when the notebook is reopened or converted
 from __future__ import annotations
 
 import ast
+import contextlib
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from kaio_nb.cell.plan import Compiled
 from kaio_nb.cell.record import MIME, NOT_COMPARED, VERSION, Record, findings_record
 from kaio_nb.cell.render import check_record
 from kaio_nb.cell.shell import Panel
-from kaio_nb.cell.view import Code, Run
+from kaio_nb.cell.view import Code, ProgramView, Run
 from kaio_nb.runtime.call import Call
 
 if TYPE_CHECKING:
@@ -76,6 +77,37 @@ class IPythonShell:
         else:
             print(terminal_panel(run, coloured=self._shell.colors.lower() != "nocolor"))
         return show
+
+    def draw_run(self, run: Run) -> str:
+        return panel_html(run, styled=False)
+
+    def show_program(self, view: ProgramView, record: Record) -> None:
+        from kaio_nb.widgets.program import program_html
+
+        text = f"{view.result.report()} Exit status {view.result.exit_status}."
+        if self.is_rich:
+            self._publish(text, {"text/html": program_html(view), MIME: record})
+        else:
+            print(text)
+
+    @contextlib.contextmanager
+    def status_line(
+        self, to_html: Callable[[str], str] = prose_html
+    ) -> Iterator[Callable[[str], None]]:
+        """It is an output that is updated in place, and left empty at the end."""
+        transient, is_shown = {"display_id": uuid.uuid4().hex}, False
+
+        def show(text: str) -> None:
+            nonlocal is_shown
+            if self.is_rich and (text or is_shown):
+                data = {"text/html": to_html(text)}
+                self._publish("", data, NOT_COMPARED, transient=transient, update=is_shown)
+                is_shown = True
+
+        try:
+            yield show
+        finally:
+            show("")
 
     def show_report(self, call: Call, report: Report, name: str = "") -> None:
         name = name or call.kernel.name

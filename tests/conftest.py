@@ -16,6 +16,7 @@ import pytest
 
 import kaio_nb
 from kaio_nb import backends
+from kaio_nb.toolchain import nvcc
 from kaio_nb.toolchain.rocm import hiprtc
 from tests.backends.cuda import stand_in
 
@@ -36,6 +37,7 @@ ON_THE_STAND_IN = {
     "tests/conformance/test_recovery.py": 1,
     "tests/frontends/cuda_c/test_native.py": 1,
     "tests/measure/": 1,
+    "tests/programs/test_calls.py": 3,
     "tests/runtime/": 1,
 }
 # The tool that the tests under each path need.
@@ -48,6 +50,8 @@ TOOLS = {
     "tests/codegen/shader/test_spirv.py": "spirv-val",
     "tests/conformance/test_ptxas.py": "ptxas",
     "tests/frontends/cuda_c/": "NVRTC",
+    "tests/magics/test_programs.py": "nvcc",
+    "tests/programs/": "nvcc",
 }
 _DESELECTED = pytest.StashKey[Counter]()
 
@@ -73,6 +77,8 @@ def _has_tool(name):
     try:
         if name == "NVRTC":
             kaio_nb.compile("__global__ void k() {}")
+        elif name == "nvcc":
+            nvcc.require()
         elif name == "hiprtc":
             hiprtc.compile_program("__global__ void k() {}", "gfx90a")
         elif name == "ptxas":

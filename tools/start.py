@@ -80,7 +80,7 @@ def install_torch() -> None:
 
 
 def lab(options: list[str]) -> None:
-    install("lessons,nvrtc,wgpu")
+    install("lessons,nvrtc,programs,wgpu")
     as_root = ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     python("jupyterlab", min(ROOT.glob("notebooks/*.ipynb")), *as_root, *options)
 

@@ -5,6 +5,9 @@
 A file loads when every kernel in it has been read into the IR, so that it runs checked on any
 backend. A template is tried with the arguments that the file launches it with, and then with
 common ones. With --results, files that loaded in an earlier run are not tried again.
+
+With --programs, it runs each whole program instead. On a GPU, `--no-check --results gpu.json` keeps
+what they print on NVIDIA's runtime, and `--against gpu.json` then compares that with ours.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ import kaio_nb
 from kaio_nb.api import Kernel, load
 from kaio_nb.frontends.cuda_c.tokens import tokenize
 from kaio_nb.frontends.protocol import Parameter, Specialisation
+from tools import sweep_programs
 
 SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 LOADS, NO_KERNEL = "loads", "has no kernel"
@@ -119,11 +123,18 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="a JSON file that keeps the verdicts")
     parser.add_argument("--seconds", type=float, default=300, help="the limit for one file")
     parser.add_argument("--as-written", action="store_true", help="read the checker's form too")
+    parser.add_argument("--programs", action="store_true", help="run those with a main")
+    parser.add_argument("--no-check", action="store_true", help="with --programs, as for `run`")
+    parser.add_argument("--against", type=Path, help="the --results of a run on a GPU")
+    parser.add_argument("--jobs", type=int, default=1, help="programs to run at once")
     options = parser.parse_args()
     os.environ["KAIO_INCLUDE_PATH"] = os.pathsep.join(str(p.resolve()) for p in options.includes)
     is_resumed = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if is_resumed else {}
     for folder in options.folders:
+        if options.programs:
+            sweep_programs.sweep(folder, options, results)
+            continue
         counts: Counter[str] = Counter()
         for path in kernel_files(folder):
             if results.get(str(path)) != LOADS:

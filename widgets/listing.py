@@ -32,13 +32,15 @@ def code_html(
     listing: Listing | None,
     target: str,
     flagged: Collection[int] = (),
+    excerpt: range | None = None,
 ) -> str:
-    """`flagged` are the source lines that have findings."""
+    """`flagged` are the source lines that have findings. An `excerpt` has those to show."""
     links: _Links = {}
     for line in listing.lines[:MAX_LINES] if listing else ():
         if line.span.line:
             links.setdefault((line.span.source, line.span.line), len(links))
-    panes = _pane("kn-source", _title(language), "", _source_rows(source, language, links, flagged))
+    rows = _source_rows(source, language, links, flagged, excerpt)
+    panes = _pane("kn-source", _title(language), "", rows)
     if listing:
         is_ptx = listing.language == "ptx"
         switches = _switch("explain") if is_ptx else ""
@@ -95,10 +97,12 @@ def _pane(kind: str, title: str, switches: str, rows: str) -> str:
     )
 
 
-def _source_rows(main: Source, language: str, links: _Links, flagged: Collection[int]) -> str:
+def _source_rows(
+    main: Source, language: str, links: _Links, flagged: Collection[int], excerpt: range | None
+) -> str:
     """The cell, then the lines of other cells that the listing came from."""
     written = [number for number, line in enumerate(main.lines, 1) if line.strip()] or [1]
-    shown = {main: written}
+    shown = {main: [n for n in written if excerpt is None or n in excerpt] or written}
     for source, number in links:
         if source != main:
             shown.setdefault(source, []).append(number)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kaio_nb.checker import Finding, Report
 
 
-def panel_html(run: Run) -> str:
+def panel_html(run: Run, styled: bool = True) -> str:
     code, folds = run.drawn or draw_ahead(run.code, run.report)
     return card(
         f"<div>{_title(run)}{_bindings(run)}</div>",
@@ -31,6 +31,7 @@ def panel_html(run: Run) -> str:
         _results(run),
         folds,
         _notes(run),
+        styled=styled,
     )
 
 
@@ -40,7 +41,7 @@ def draw_ahead(code: Code | None, report: Report | None) -> tuple[str, str]:
     if code is None:
         return findings, folds
     flagged = flagged_lines(report, code.source) if report else ()
-    listing = code_html(code.source, code.language, code.listing, code.target, flagged)
+    listing = code_html(code.source, code.language, code.listing, code.target, flagged, code.lines)
     return findings + listing, folds
 
 
@@ -77,10 +78,12 @@ def _title(run: Run) -> str:
 
 
 def _where(launch: LaunchSummary) -> str:
-    return (
-        f'<small class=kn-aside title="{escape(launch.device)}">'
-        f"on {escape(launch.backend)} in {time_text(launch.seconds)}</small>"
-    )
+    return f'<small class=kn-aside title="{escape(launch.device)}">{escape(_ran(launch))}</small>'
+
+
+def _ran(launch: LaunchSummary) -> str:
+    took = "" if launch.seconds is None else f" in {time_text(launch.seconds)}"
+    return f"on {launch.backend}{took}"
 
 
 def _bindings(run: Run) -> str:
@@ -161,5 +164,5 @@ def terminal_panel(run: Run, coloured: bool) -> str:
         lines += [*texts, f"{remark}\n" if remark else ""]
     lines.append(summary_text(run))
     if run.launch:
-        lines.append(f"Ran on {run.launch.backend} in {time_text(run.launch.seconds)}.")
+        lines.append(f"Ran {_ran(run.launch)}.")
     return "\n".join(lines)

@@ -108,10 +108,15 @@ class Region:
             else:
                 views[name] = view = _host_view(pointer, *form)
                 view.flags.writeable = is_writeable(array)
-            if array.size and (place := locate(views[name])) != locate(array):
-                _ORIGINALS[place] = address(array)
-                weakref.finalize(start.memory, _ORIGINALS.pop, place, None)
+            if array.size and locate(views[name]) != locate(array):
+                stand_in(views[name], address(array), start.memory)
         return views
+
+
+def stand_in(array: Array, original: int, memory: Memory) -> None:
+    """For as long as its `memory` lives, pointers know the array by the `original` address."""
+    _ORIGINALS[place := locate(array)] = original
+    weakref.finalize(memory, _ORIGINALS.pop, place, None)
 
 
 def address(array: Array) -> int:

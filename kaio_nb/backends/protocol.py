@@ -136,6 +136,14 @@ class Program(ABC):
         """
         return None
 
+    def warm_up(self) -> None:
+        """Do now any compiling that a later launch would."""
+        return None
+
+    def progress(self) -> float | None:
+        """The share of a running launch's blocks that have started. Any thread may ask."""
+        return None
+
     def resources(self, block: Dim3, shared_bytes: int = 0) -> Resources | None:
         """None where the device does not tell."""
         return None
@@ -228,6 +236,7 @@ class Backend(ABC):
 
     def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:
         """The seconds that each of `repeats` launches takes on the device."""
+        program.warm_up()
         seconds = []
         for _ in range(repeats):
             start = time.perf_counter()

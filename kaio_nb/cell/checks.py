@@ -5,28 +5,23 @@ Which launches are checked depends on their sizes and their order, and never on 
 
 from __future__ import annotations
 
-import math
 import sys
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
 
-from kaio_nb import ir
-from kaio_nb.analysis.dependence import Dependence
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.backends.devices import synchronize
 from kaio_nb.cell.copies import Copier, NoRoom
 from kaio_nb.cell.recording import journal
 from kaio_nb.runtime import shape
 from kaio_nb.runtime.call import ASKED_CHECK_FACTOR, Call
-from kaio_nb.runtime.compiled import Compiled
 from kaio_nb.runtime.dispatch import Dispatcher
+from kaio_nb.runtime.signatures import cost_of, history_of, signature_of
 from kaio_nb.runtime.snapshot import changing_arrays
 from kaio_nb.support import background, context
-from kaio_nb.support.bounded_cache import BoundedCache
 from kaio_nb.support.errors import KernelError, KernelFault
 
 if TYPE_CHECKING:
@@ -38,9 +33,6 @@ _STRAYS = ("out-of-bounds", "misaligned")
 _FAULTS = (*_STRAYS, "division-by-zero", "assertion")
 # What one cell may spend on one kernel's later launches, in the checker's steps.
 _BUDGET = 3_000_000
-_LEAST_STEPS = 375_000
-_BYTES_PER_STEP = 100  # of the arrays, which the check copies and goes through
-_MAX_REMEMBERED = 256
 _INSIST = "`%config KernelMagics.check = True`"
 _TOO_LARGE = f"Not checked: the device arrays are too large to copy. {_INSIST} insists."
 
@@ -51,42 +43,6 @@ class Settings(NamedTuple):
     check: bool | None
     quiet: bool
     snapshot_bytes: int
-
-
-class _Signature(NamedTuple):
-    """A launch of one `Compiled`. Its `pattern` says which threads there are to race."""
-
-    pattern: Hashable
-    sizes: Hashable
-
-
-class _History:
-    """`passed` has the launches that need no further check.
-
-    The `steering` parameters are the integers that decide an address, a branch or a check.
-    """
-
-    def __init__(self, function: ir.Function) -> None:
-        self.passed: BoundedCache[_Signature, None] = BoundedCache(_MAX_REMEMBERED)
-        seeds: list[Hashable] = []
-        for s in ir.walk(function.body):
-            if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
-                seeds += ir.address_operands(s.access)
-            elif isinstance(s, (ir.If, ir.For, ir.Check, ir.Collective, ir.Intrinsic)):
-                seeds += ir.operands(s)[isinstance(s, ir.Collective) :]
-        sources = Dependence(function.body).sources(seeds)
-        numbers = (p for p in function.params if isinstance(p, ir.ScalarParam))
-        self.steering = [p.name for p in numbers if p.value.type.is_int and p.value in sources]
-
-
-_histories: WeakKeyDictionary[Compiled, _History] = WeakKeyDictionary()
-
-
-def _history(call: Call) -> _History:
-    compiled = call.binding.compiled
-    if compiled not in _histories:
-        _histories[compiled] = _History(compiled.function)
-    return _histories[compiled]
 
 
 @dataclass
@@ -116,7 +72,7 @@ class Checks:
         if settings.check is False or (settings.quiet and not settings.check):
             kernel.watched, account.is_unsettled = None, True
             return call
-        kernel.watched = None if account.has_skipped else _history(call).steering
+        kernel.watched = None if account.has_skipped else history_of(call).steering
         if not (kernel.is_new or self._is_due(call, kernel, bool(settings.check))):
             return call
         with compiling_meanwhile(call):
@@ -124,7 +80,7 @@ class Checks:
         is_news = bool(report and not account.findings.issuperset(_places(report)))
         if report and kernel.is_new and (is_news or not (settings.quiet or account.findings)):
             self._shell.show_report(call, report)
-        account.steps += 0 if kernel.is_new else _cost(call, report)
+        account.steps += 0 if kernel.is_new else cost_of(call, report)
         account.findings.update(_places(report) if report else ())
         raise_known_fault(call, report)
         self.note(call, report)
@@ -140,14 +96,14 @@ class Checks:
     def note(self, call: Call, report: Report | None) -> None:
         """The launch has had its check."""
         assert isinstance(call.kernel, Dispatcher)
-        compiled, signature = call.binding.compiled, _signature(call)
+        compiled, signature = call.binding.compiled, signature_of(call)
         account = self._accounts[call.kernel]
         account.checked |= {(compiled, signature), (compiled, signature.pattern)}
         if report and report.findings:
             account.findings.update(_places(report))
             account.is_unsettled = True
         else:
-            _history(call).passed[signature] = None
+            history_of(call).passed[signature] = None
 
     def close(self) -> None:
         while self._accounts:
@@ -156,9 +112,9 @@ class Checks:
                 kernel.forget_launches()
 
     def _is_due(self, call: Call, kernel: Dispatcher, is_asked: bool) -> bool:
-        compiled, signature = call.binding.compiled, _signature(call)
+        compiled, signature = call.binding.compiled, signature_of(call)
         account = self._accounts[kernel]
-        if signature in _history(call).passed or (compiled, signature) in account.checked:
+        if signature in history_of(call).passed or (compiled, signature) in account.checked:
             return False
         is_timed = isinstance(running := context.journal(), journal.Journal) and running.is_timed
         has_room = account.steps < _BUDGET or (compiled, signature.pattern) not in account.checked
@@ -183,32 +139,8 @@ def _name(call: Call) -> str:
     return f"{call.kernel.name}[{shape.show(call.grid)}, {shape.show(call.block)}]"
 
 
-def _signature(call: Call) -> _Signature:
-    binding = call.binding
-    arrays = tuple((array.shape, array.strides) for array in call.arrays.values())
-    overlaps = tuple(
-        tuple(r.offsets.items()) for r in binding.placement.regions if len(r.arrays) > 1
-    )
-    unset = tuple(region.may_be_unset for region in binding.placement.regions)
-    integers = tuple(
-        binding.scalars[name][1] for name in _history(call).steering if name in binding.scalars
-    )
-    # A stride as large as a block takes a thread to another block's elements.
-    threads = math.prod(call.block) if math.prod(call.grid) > 1 else math.inf
-    reach = tuple(abs(number) >= threads for number in integers)
-    return _Signature(
-        (call.block, tuple(size > 1 for size in call.grid), reach),
-        (call.grid, call.shared_bytes, arrays, overlaps, unset, integers),
-    )
-
-
 def _places(report: Report) -> list[Hashable]:
     return [(finding.kind, finding.line) for finding in report.findings]
-
-
-def _cost(call: Call, report: Report | None) -> int:
-    nbytes = sum(array.nbytes for array in call.arrays.values())
-    return max(_LEAST_STEPS, report.steps + nbytes // _BYTES_PER_STEP if report else 0)
 
 
 def checked_call(call: Call, options: Options | Settings) -> tuple[Call, Report | None, list[str]]:

@@ -26,7 +26,9 @@ _TYPOGRAPHY = {
     **dict.fromkeys("\u2013\u2014", "a long dash: options start with two hyphens, --"),
 }
 # What may stand above the line, such as Colab's `#@title` or a teacher's instructions.
-PREAMBLE = re.compile(r"\ufeff?(?:[^\S\n]*(?:(?:#|//).*)?\n)*(?=[^\S\n]*%%kernel\b)")
+PREAMBLE = re.compile(
+    r"\ufeff?(?:[^\S\n]*(?:(?:#|//).*)?\n)*(?=[^\S\n]*%%(kernel|(?:kaio_)?cuda(?:_group_save)?)\b)"
+)
 
 
 def without_preamble(lines: list[str]) -> list[str]:
@@ -35,6 +37,12 @@ def without_preamble(lines: list[str]) -> list[str]:
         return lines
     first, *body = lines[found[0].count("\n") :]
     return [clean(first).text, *body]
+
+
+def with_gutter(body: str, raw: str) -> str:
+    """Blank lines in place of the magic's line and any above it keep the gutter's numbers."""
+    preamble = PREAMBLE.match(raw)
+    return "\n" * (1 + (preamble[0].count("\n") if preamble else 0)) + body
 
 
 def split(line: str) -> tuple[list[str], dict[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
 
 from kaio_nb.api import Kernel
-from kaio_nb.cell.line import NAME, PREAMBLE, normal
+from kaio_nb.cell.line import NAME, PREAMBLE, normal, with_gutter
 from kaio_nb.cell.parse import Options
 from kaio_nb.cell.retention import Session
 from kaio_nb.cell.run import Cell
@@ -48,11 +48,7 @@ class Notebook:
     def run_cell(self, line: str, body: str, raw: str, cell_id: str | None) -> Any:
         """`raw` is the whole text of the notebook's cell that is running."""
         __tracebackhide__ = True
-        preamble = PREAMBLE.match(raw)
-        # Blank lines in place of the `%%kernel` line and any above it keep the gutter's numbers.
-        above = preamble[0].count("\n") if preamble else 0
-        text = "\n" * (above + 1) + body
-
+        preamble, text = PREAMBLE.match(raw), with_gutter(body, raw)
         names = set(map(normal, _DEFINED.findall(body)))
         key = (preamble and cell_id) or frozenset(names)
         replaced = self._retire(key, names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from kaio_nb.exercises import Exercise
     from kaio_nb.exercises.verdict import Verdict
     from kaio_nb.measure.tuning import Tuning
+
+_MAIN = re.compile(r"\bint\s+main\s*\(")
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,9 @@ def _compiled(
     bound: Bindings, kernels: Sequence[Kernel], warning: str = "", notes: Sequence[str] = ()
 ) -> Compiled:
     options, notes = bound.options, [*notes, *bound.doubts(kernels)]
+    is_program = bound.module.language == "cuda" and _MAIN.search(bound.module.source.text)
+    if is_program and options.launch:
+        notes.append("To run the whole program, with its `main`, start the cell with `%%cuda`.")
     if warning and options.quiet:
         raise LaunchError(f"{kernels[0].name} was not launched. {warning}")
     examples = [bound.arguments(kernel)[0] for kernel in kernels]

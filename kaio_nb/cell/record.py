@@ -96,6 +96,8 @@ def compare_cells(saved: Sequence[Record], fresh: Sequence[Record]) -> Compariso
     if found.differences:  # All else that an exercise shows follows from its verdict.
         return found
     found.differences += _launch_differences(old, new)
+    found.differences += _program_differences(old, new)
+    found.left_out += ["the program's output"] * leaves_out_output(fresh)
     if len(old.tables) != len(new.tables):
         found.differences.append(f"comparisons: saved {len(old.tables)}, now {len(new.tables)}")
     for before, now in zip(old.tables, new.tables, strict=False):
@@ -120,7 +122,9 @@ class _Outputs:
         self.cell: Record = next((r for r in reversed(records) if "results" in r), {})
         self.verdicts = [r for r in records if "verdict" in r]
         self.tables = [r for r in records if "rows" in r]
-        self.launches = [r for r in records if not r.keys() & {"results", "verdict", "rows"}]
+        self.programs = [r for r in records if "status" in r]
+        others = {"results", "verdict", "rows", "status"}
+        self.launches = [r for r in records if not r.keys() & others]
 
     def findings(self) -> dict[str, set[str]]:
         found = {name: set(names) for name, names in self.cell.get("found", {}).items()}
@@ -140,6 +144,20 @@ def _verdict_differences(old: _Outputs, new: _Outputs) -> Iterator[str]:
             yield f"exercise: saved {was}, now {fresh['verdict']}\n{reason}{again}"
         elif saved["kernel"] != fresh["kernel"]:
             yield f"kernel: saved {saved['kernel']}, now {fresh['kernel']}"
+
+
+def leaves_out_output(records: Sequence[Record]) -> bool:
+    """Whether a program's is not to be compared, as where it holds times."""
+    return any(record.get("output") is False for record in records)
+
+
+def _program_differences(old: _Outputs, new: _Outputs) -> Iterator[str]:
+    if len(old.programs) != len(new.programs):
+        yield f"programs that ran: saved {len(old.programs)}, now {len(new.programs)}"
+    for saved, fresh in zip(old.programs, new.programs, strict=False):
+        for key in ("status", "findings"):
+            if key in saved and key in fresh and saved[key] != fresh[key]:
+                yield f"the program's {key}: saved {saved[key]}, now {fresh[key]}"
 
 
 def _launch_differences(old: _Outputs, new: _Outputs) -> Iterator[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from kaio_nb.cell.record import Record
-from kaio_nb.cell.view import Code, Run
+from kaio_nb.cell.view import Code, ProgramView, Run
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
@@ -45,6 +46,14 @@ class Shell(Protocol):
 
     def show_run(self, run: Run, record: Record) -> Callable[[Run], None]:
         """Gives a function that shows another run in its place, with the same record."""
+
+    def draw_run(self, run: Run) -> str:
+        """A panel to go within a program's."""
+
+    def show_program(self, view: ProgramView, record: Record) -> None: ...
+
+    def status_line(self) -> AbstractContextManager[Callable[[str], object]]:
+        """Gives a function that shows a line in place of the last, from any thread."""
 
     def show_controls(self, model: Any) -> Panel:
         """For `Experiments`, or for what is only `Compiled`."""

@@ -16,6 +16,7 @@ from kaio_nb.support.source import Source
 if TYPE_CHECKING:
     from kaio_nb.arrays.device_array import DeviceArray
     from kaio_nb.checker import Report
+    from kaio_nb.programs.run import ProgramResult
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class LaunchSummary:
     inferred: bool
     backend: str
     device: str
-    seconds: float
+    seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,13 @@ class Preview:
 
 @dataclass(frozen=True)
 class Code:
+    """Of a whole program's source, only some `lines` are shown."""
+
     source: Source
     language: str
     listing: Listing | None = None
     target: str = "ptx"
+    lines: range | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,14 @@ class Run:
     notes: Sequence[str] = ()
     status: str = "compiled, not launched"
     drawn: tuple[str, str] | None = None  # what `Shell.draw_ahead` made of `code` and `report`
+
+
+@dataclass(frozen=True)
+class ProgramView:
+    """`panels` has what `Shell.draw_run` made of each kernel's launch, by its name."""
+
+    result: ProgramResult
+    panels: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -55,12 +55,17 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class SourceType:
-    """A C type: a number, an array of `count` of `element`, or `members` at their offsets."""
+    """A C type: a number, an array of `count` of `element`, or `members` at their offsets.
+
+    What a pointer points to may be made `of` one type of number.
+    """
 
     size: int
     element: SourceType | None = None
     count: int = 0
     members: tuple[tuple[int, str, SourceType], ...] = ()
+    is_pointer: bool = False
+    of: Scalar | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

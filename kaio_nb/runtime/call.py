@@ -41,6 +41,7 @@ from kaio_nb.support.errors import BackendUnavailable, Dim3, LaunchError
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Native, Report
+    from kaio_nb.checker.shadow.footprints import Footprint
 
 # A check that was asked for may take this many times the steps of one that was not.
 ASKED_CHECK_FACTOR = 100
@@ -232,14 +233,22 @@ class Call:
         report.notes[:0] = [checker.Finding("warning", text, span) for span, text in warnings]
         return report
 
-    def _for_shadows(self) -> Native:
+    def footprints(self) -> Mapping[str, Footprint]:
+        """The bytes of each array that the launch would touch. It leaves them as they are."""
+        from kaio_nb.checker.shadow.footprints import footprints
+
+        return footprints(self._for_shadows(as_written=False))
+
+    def _for_shadows(self, as_written: bool = True) -> Native:
         """The launch on its own GPU, and else on the cpu."""
         from kaio_nb.checker import Native
 
         backend = self.backend
         if not (backend.is_gpu and backend.runs_everything) or has_intrinsics(self.function):
             backend = backends.get("cpu")
-        binding = self._as_written(backend)
+        binding = (
+            self._as_written if as_written else partial(Binding, self.kernel, self.converted)
+        )(backend)
         facts = self._facts(binding)
         function = binding.compiled.for_launch(backend.target, self.block, True, facts)
         return Native(backend, function, partial(self._launch_of, binding))

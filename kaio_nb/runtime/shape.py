@@ -53,13 +53,13 @@ def check_block(block: Dim3, limits: Limits) -> None:
             f"block {show(block)} has {threads} threads, and the limit is {limits.threads}",
             hint="use a smaller block and a larger grid",
         )
-    _check_axes("block", block, limits.block)
+    check_axes("block", block, limits.block)
 
 
 def check_launch(function: ir.Function, grid: Dim3, shared_bytes: int, limits: Limits) -> None:
-    _check_axes("grid", grid, limits.grid)
+    check_axes("grid", grid, limits.grid)
     if function.grid_limit:
-        _check_axes(
+        check_axes(
             "grid", grid, function.grid_limit, "this kernel's 32-bit indices reach no further"
         )
     buffers = [b for b in ir.buffers(function.body) if b.space == "shared"]
@@ -82,7 +82,7 @@ def check_resident(grid: Dim3, limits: Limits, span: Span) -> None:
         )
 
 
-def _check_axes(what: str, shape: Dim3, limit: Dim3, hint: str = "") -> None:
+def check_axes(what: str, shape: Dim3, limit: Dim3, hint: str = "") -> None:
     for axis, size, most in zip("xyz", shape, limit, strict=True):
         if size > most:
             raise LaunchError(

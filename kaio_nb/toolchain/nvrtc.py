@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from kaio_nb.support.disk_cache import remember
@@ -148,9 +149,18 @@ def _library() -> Any:
 
 @cache
 def _include_options() -> tuple[str, ...]:
-    from cuda.pathfinder import find_nvidia_header_directory
+    """CUDA 12's wheels each have a folder. CUDA 13's headers, which nvcc brings, would win."""
+    from cuda.pathfinder import find_nvidia_header_directory, load_nvidia_dynamic_lib
 
-    found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc", "curand"))
+    wheels = Path(load_nvidia_dynamic_lib("nvrtc").abs_path or "/").parent.parent.parent
+    folders = {
+        "cudart": "cuda_runtime",
+        "cccl": "cuda_cccl",
+        "nvcc": "cuda_nvcc",
+        "curand": "curand",
+    }
+    beside = {name: wheels / folder / "include" for name, folder in folders.items()}
+    found = (p if p.is_dir() else find_nvidia_header_directory(name) for name, p in beside.items())
     return tuple(dict.fromkeys(f"-I{directory}" for directory in found if directory))
 
 

@@ -6,7 +6,6 @@ from kaio_nb import ir
 from kaio_nb.backends.cpu.program import CpuProgram
 from kaio_nb.backends.cpu.workers import Pool
 from kaio_nb.backends.host import HostBackend
-from kaio_nb.backends.protocol import Launch, Program
 from kaio_nb.codegen.llvm import TARGET, machine
 from kaio_nb.support.errors import BackendUnavailable
 
@@ -30,11 +29,6 @@ class CpuBackend(HostBackend):
 
     def load(self, function: ir.Function) -> CpuProgram:
         return CpuProgram(function, self.machine, self.pool)
-
-    def time(self, program: Program, launch: Launch, repeats: int) -> list[float]:
-        assert isinstance(program, CpuProgram)
-        program.code.optimise()
-        return super().time(program, launch, repeats)
 
 
 def create(index: int = 0) -> CpuBackend:

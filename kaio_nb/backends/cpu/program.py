@@ -37,6 +37,7 @@ _EVERYTHING = 1 << 62
 class CpuProgram(Program):
     takes_addresses = True
     in_order = False  # True runs one block at a time, unless one waits for a later one
+    _spread_words: ctypes.Array[ctypes.c_int64] | None = None
 
     def __init__(self, function: ir.Function, machine: Machine, pool: Pool) -> None:
         assert function.block is not None
@@ -77,11 +78,19 @@ class CpuProgram(Program):
             self.code.run(words, arenas[0].address, 1)
             self.code.charge(start)
         else:
+            self._spread_words = words
             self._spread(launch, words, arenas)
         if words[abi.LIMIT] == blocks and not self.prints:
             self.pool.give_back(arenas)
             return Outcome(self.function, launch)
         return self._outcome(launch, arenas)
+
+    def warm_up(self) -> None:
+        self.code.optimise()
+
+    def progress(self) -> float | None:
+        words = self._spread_words
+        return min(words[abi.NEXT] / max(words[abi.LIMIT], 1), 1) if words else None
 
     def _choose_tier(self, launch: Launch, blocks: int) -> None:
         """A block ends in the code that it began in, so a few long ones must not be in tier 0."""

@@ -26,7 +26,7 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True)
-class _Shadow:
+class Shadow:
     """A tag for every `grain` bytes of `of`. Buffers that overlap share one `key`."""
 
     of: ir.Buffer
@@ -48,7 +48,7 @@ class Shadows:
         groups = (p.buffer.group for p in function.params if isinstance(p, ir.ArrayParam))
         self._first_group = max(groups, default=0) + 1
         self._groups: dict[Hashable, int] = {}
-        self._shadows: dict[tuple[ir.Buffer, int], _Shadow] = {}
+        self._shadows: dict[tuple[ir.Buffer, int], Shadow] = {}
 
     def new_buffer(self, name: str, type: ir.Scalar, key: Hashable) -> ir.Buffer:
         group = self._groups.setdefault(key, self._first_group + len(self._groups))
@@ -60,7 +60,7 @@ class Shadows:
         key, grain = (storage(of), layer), self._grains[storage(of)]
         if (of, layer) not in self._shadows:
             buffer = self.new_buffer(f"shadow{len(self._shadows)}", self._tag, key)
-            self._shadows[of, layer] = _Shadow(of, key, grain, buffer)
+            self._shadows[of, layer] = Shadow(of, key, grain, buffer)
         offset, axes, unit = access.offset, access.axes, min(access.unit, grain)
         if (scale := access.unit // unit) > 1:
             offset = out.op("mul", offset, scale)
@@ -71,8 +71,12 @@ class Shadows:
             yield ir.Access(buffer, self._tag, size * unit // grain, start, axes)
 
     @property
+    def all(self) -> list[Shadow]:
+        return list(self._shadows.values())
+
+    @property
     def params(self) -> list[ir.Param]:
-        return [ir.ArrayParam(s.buffer.name, s.buffer, (), ()) for s in self._shadows.values()]
+        return [ir.ArrayParam(s.buffer.name, s.buffer, (), ()) for s in self.all]
 
     def allocate(self, backend: Backend, launch: Launch, most_tags: float) -> list[Pointer]:
         """Zeros, for each of `params`."""
@@ -93,7 +97,7 @@ class Shadows:
 
     def find(self, name: str) -> tuple[int, int] | None:
         """Where that array's first shadow is in `params`, and its grain."""
-        shadows = enumerate(self._shadows.values())
+        shadows = enumerate(self.all)
         return next(((at, s.grain) for at, s in shadows if s.of.name == name), None)
 
 

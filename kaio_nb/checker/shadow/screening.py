@@ -113,7 +113,7 @@ def _compile(backend: Backend, function: ir.Function, names: frozenset[str], wid
     accesses = [s for s in ir.accesses(function.body) if s.access.buffer.space == "global"]
     sites = {s for s in accesses if s.access.buffer.name in names}
     shadows = memory.Shadows(function, sites, ir.U32, wide)
-    needed = _slice(function.body, sites)
+    needed = backward_slice(function.body, sites)
     kept = written_storage(function.body) & needed
     ticketed = _ticketed(function.body, sites)
     phase, out = ir.Temp(ir.I32), ir.Builder()
@@ -181,7 +181,7 @@ def _ticketed(body: ir.Body, sites: set[Site]) -> set[Hashable]:
     return found - {storage(s.access.buffer) for s in sites if not isinstance(s, ir.Store)}
 
 
-def _slice(body: ir.Body, sites: set[Site]) -> set[Hashable]:
+def backward_slice(body: ir.Body, sites: set[Site]) -> set[Hashable]:
     """All that influences control flow, a check, or the address of one of the `sites`."""
     seeds: list[Hashable] = []
     for s in ir.walk(body):

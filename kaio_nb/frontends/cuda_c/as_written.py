@@ -14,13 +14,13 @@ from kaio_nb.frontends.cuda_c.build import Build
 from kaio_nb.frontends.cuda_c.entry import Entry
 from kaio_nb.frontends.cuda_c.markers import TYPE_OF, Markers
 from kaio_nb.frontends.protocol import ArgumentType
-from kaio_nb.frontends.ptx.context import Context
+from kaio_nb.frontends.ptx.context import Context, Mark
 from kaio_nb.frontends.ptx.definition import Input, bind_arguments
-from kaio_nb.frontends.ptx.dwarf import split_debug_info
+from kaio_nb.frontends.ptx.dwarf import SourceVariable, split_debug_info
 from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.parser import parse_program
 from kaio_nb.frontends.ptx.regions import Declared
-from kaio_nb.frontends.ptx.syntax import Variable
+from kaio_nb.frontends.ptx.syntax import Program, Variable
 from kaio_nb.frontends.ptx.translation import Translation
 from kaio_nb.frontends.ptx.unoptimised import prepare
 from kaio_nb.support.errors import CompileError
@@ -28,25 +28,49 @@ from kaio_nb.support.source import Source
 from kaio_nb.toolchain import nvrtc
 
 
-class _Unoptimised:
-    """A build's second compilation. `types` are those of its variables, by name and size."""
+class Unoptimised:
+    """`-G` PTX, with the `variables` and `marks` of its `sources`."""
 
-    def __init__(self, build: Build) -> None:
-        markers, output = _compile(build)
-        text, variables = split_debug_info(output.code.decode(errors="replace"))
-        self.program = parse_program(Source(text, "NVRTC's PTX"))
-        self.marks, self.symbols = markers.marks, output.symbols
-        own_files = Context(self.program, files=build.selection.sources).sources
-        self.locals = prepare(self.program, variables, own_files)
-        self.types: dict[tuple[str, int | None], ir.SourceType] = {}
+    def __init__(
+        self,
+        program: Program,
+        variables: Sequence[SourceVariable],
+        sources: Mapping[str, Source],
+        marks: Sequence[Mark],
+    ) -> None:
+        self._program, self._sources, self._marks = program, sources, marks
+        own_files = Context(program, files=sources).sources
+        self._locals = prepare(program, variables, own_files)
+        self._types: dict[tuple[str, int | None], ir.SourceType] = {}
         for v in variables:
             if v.name.startswith(TYPE_OF):
-                self.types[plain_name(v.name.removeprefix(TYPE_OF)), v.pointee.size] = v.pointee
+                self._types[plain_name(v.name.removeprefix(TYPE_OF)), v.pointee.size] = v.pointee
             elif v.symbol and v.file in own_files and not v.symbol.startswith("__local"):
-                self.types[plain_name(v.symbol), v.type.size] = v.type
+                self._types[plain_name(v.symbol), v.type.size] = v.type
+
+    def kernel(
+        self, symbol: str, optimised: Translation, values: Mapping[Variable, Declared]
+    ) -> tuple[Translation, dict[Variable, Declared]]:
+        """It takes the arguments of the `optimised` one, whose variables have these `values`."""
+        context = Context(self._program, None, self._sources, optimised.span, self._marks)
+        translation = Translation(context, self._program.routines[symbol])
+        own = {_identity(v): v for v in (*self._program.variables.values(), *translation.variables)}
+        translation.mutable_variables = [
+            own.get(_identity(v), v) for v in optimised.mutable_variables
+        ]
+        translation.follows_pointers = optimised.follows_pointers
+        translation.has_wide_tiles = optimised.has_wide_tiles
+        known = {_identity(variable): value for variable, value in values.items()}
+        declared = dict(self._locals)
+        for variable in (v for v in translation.variables if v.space != "local"):
+            type = self._types.get((plain_name(variable.name), variable.size))
+            value = known.get(_identity(variable), Declared())
+            shape = value.shape or (type.shape if type and len(type.shape) > 1 else None)
+            declared[variable] = replace(value, shape=shape, source_type=type)
+        return translation, declared
 
 
-_compiled: WeakKeyDictionary[Build, _Unoptimised] = WeakKeyDictionary()
+_compiled: WeakKeyDictionary[Build, tuple[Unoptimised, Mapping[str, str]]] = WeakKeyDictionary()
 
 
 def _compile(build: Build) -> tuple[Markers, nvrtc.Output]:
@@ -54,7 +78,7 @@ def _compile(build: Build) -> tuple[Markers, nvrtc.Output]:
     skipped: set[tuple[Source, int]] = set()
     sources = build.selection.sources
     while True:
-        markers = Markers(build.selection, skipped)
+        markers = Markers(build.selection.device_code(), skipped)
         try:
             return markers, build.unoptimised(markers.inserted)
         except nvrtc.Rejected as rejection:
@@ -75,24 +99,15 @@ def read_as_written(
     types: Sequence[ArgumentType],
     values: Mapping[Variable, Declared],
 ) -> ir.Function:
-    """It takes the same arguments as the optimised kernel, whose variables have these `values`."""
     if build not in _compiled:
-        _compiled[build] = _Unoptimised(build)
-    code, optimised = _compiled[build], entry.translation
-    assert optimised is not None
-    context = Context(code.program, None, build.selection.sources, optimised.span, code.marks)
-    translation = Translation(context, code.program.routines[code.symbols[entry.expression]])
-    own = {_identity(v): v for v in (*code.program.variables.values(), *translation.variables)}
-    translation.mutable_variables = [own.get(_identity(v), v) for v in optimised.mutable_variables]
-    translation.follows_pointers = optimised.follows_pointers
-    translation.has_wide_tiles = optimised.has_wide_tiles
-    known = {_identity(variable): value for variable, value in values.items()}
-    declared = dict(code.locals)
-    for variable in (v for v in translation.variables if v.space != "local"):
-        type = code.types.get((plain_name(variable.name), variable.size))
-        value = known.get(_identity(variable), Declared())
-        shape = value.shape or (type.shape if type and len(type.shape) > 1 else None)
-        declared[variable] = replace(value, shape=shape, source_type=type)
+        markers, output = _compile(build)
+        text, variables = split_debug_info(output.code.decode(errors="replace"))
+        program = parse_program(Source(text, "NVRTC's PTX"))
+        code = Unoptimised(program, variables, build.selection.sources, markers.marks)
+        _compiled[build] = code, output.symbols
+    code, symbols = _compiled[build]
+    assert entry.translation is not None
+    translation, declared = code.kernel(symbols[entry.expression], entry.translation, values)
     bound = bind_arguments(translation, inputs, entry.storage, types, declared)
     return annotated(translation.function(name, bound))
 

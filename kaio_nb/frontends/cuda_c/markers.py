@@ -7,11 +7,10 @@ place fails to compile, and is then left out.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
-from kaio_nb.frontends.cuda_c.scanner import Unit
-from kaio_nb.frontends.cuda_c.selection import Selection
+from kaio_nb.frontends.cuda_c.scanner import Declaration, Unit
 from kaio_nb.frontends.cuda_c.tokens import Token, closing, outermost, spelling, split, tokenize
 from kaio_nb.frontends.ptx.context import Mark
 from kaio_nb.support.source import Source, Span
@@ -26,22 +25,36 @@ _NOT_NAMES = _BEFORE_VALUES | {"auto", "const", "delete", "new", "operator"}
 _NOT_LOCAL = _BEFORE_VALUES | {"delete", "extern", "goto", "static", "typedef", "using"}
 
 
-class Markers:
-    """None goes on the `skipped` lines."""
+def device_code(units: Iterable[Unit]) -> list[tuple[Unit, Declaration]]:
+    """Of files that are compiled whole: what runs on the device, and the macros that it uses."""
+    every = [(unit, d) for unit in units for d in unit.declarations if not d.is_host_function]
+    used = set().union(*(d.words for _, d in every if d.is_device))
+    return [(unit, d) for unit, d in every if d.kind != "macro" or d.names[0] in used]
 
-    def __init__(self, selection: Selection, skipped: Collection[tuple[Source, int]]) -> None:
+
+class Markers:
+    """For the functions, methods and macros with parameters in `code`. None goes on the `skipped`
+    lines."""
+
+    def __init__(
+        self, code: Iterable[tuple[Unit, Declaration]], skipped: Collection[tuple[Source, int]]
+    ) -> None:
         self.marks: list[Mark] = []
         self.inserted: defaultdict[Unit, list[tuple[int, str]]] = defaultdict(list)
         self._skipped = skipped
+        pending = list(code)
         self._shared = {
-            n for d in selection.kept if d.kind == "variable" and "__shared__" in d.words
+            n for _, d in pending if d.kind == "variable" and "__shared__" in d.words
             for n in d.names
         }  # fmt: skip
-        for self._unit, d in selection.device_code():
-            if d.kind != "macro":
+        for self._unit, d in pending:
+            pending += [(self._unit, m) for m in d.members if not m.is_host_function]
+            if d.kind in ("kernel", "function") and d.has_body:
                 body = max(at for at, t in outermost(d.tokens) if t.text == "{")
                 self._subscripts(d.tokens[body:], self._declarations(d.tokens[body:]))
-            elif "#" not in (text := d.tokens[0].text[1:]):
+            elif (
+                d.kind == "macro" and d.value is None and "#" not in (text := d.tokens[0].text[1:])
+            ):
                 tokens = tokenize(text, d.tokens[0].start + 1)
                 body = closing(tokens, 2) + 1
                 self._subscripts(tokens[body:], (), {t.text for t in tokens[:body]})

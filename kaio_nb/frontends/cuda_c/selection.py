@@ -143,14 +143,9 @@ class Selection:
         files = self._files.values()
         return {f.name: self._text(f, outside, (inserted or {}).get(f.unit, ())) for f in files}
 
-    def device_code(self) -> Iterator[tuple[Unit, Declaration]]:
-        """The user's functions, methods and macros with parameters that are compiled."""
-        pending = [(u, d) for d, u in self.kept.items() if u is not self._prelude.unit]
-        for unit, d in pending:
-            pending += [(unit, m) for m in d.members if not m.is_host_function]
-            is_function = d.kind in ("kernel", "function") and d.has_body
-            if is_function or (d.kind == "macro" and d.value is None):
-                yield unit, d
+    def device_code(self) -> list[tuple[Unit, Declaration]]:
+        """The user's declarations that are compiled."""
+        return [(unit, d) for d, unit in self.kept.items() if unit is not self._prelude.unit]
 
     def _add(self, unit: Unit, is_own: bool, folder: Path, path: Path | None = None) -> _File:
         file = self._files[unit] = _File(unit, f"kaio_{len(self._files)}.cu", is_own)

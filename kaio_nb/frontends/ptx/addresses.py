@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from kaio_nb import ir
 from kaio_nb.frontends.ptx import heap
-from kaio_nb.frontends.ptx.allocations import find_allocation
+from kaio_nb.frontends.ptx.allocations import find_allocation, locate
 from kaio_nb.frontends.ptx.context import Unreadable
 from kaio_nb.frontends.ptx.facts import Facts
 from kaio_nb.frontends.ptx.indices import Indices
@@ -150,7 +150,9 @@ class _Resolver:
         value: ir.Operand | None = ir.const(s.access.type, 0)
         if not targets:
             m.emit(ir.Check("out-of-bounds", ir.FALSE, (self.refusal(s),), s.span))
-        elif len(targets) == 1 and not self.facts.of(s.access.offset).foreign:
+        elif len(targets) == 1 and (
+            targets[0][0].extents or not self.facts.of(s.access.offset).foreign
+        ):
             value = self.touch(s, *targets[0], self.is_in_vector(s, targets[0][0]))
         else:
             value = self.touch_one_of(s, targets)
@@ -173,6 +175,7 @@ class _Resolver:
         m, result = self.m, ir.Slot(s.access.type)
         address = m.resize(s.access.offset, ir.I64)
         if any(region.address for region, _ in targets):
+            targets = sorted(targets, key=lambda target: bool(target[0].extents))
             spans = [(region.pointer, self.nbytes(region)) for region, _ in targets]
             number = find_allocation(m, address, self.pointer_behind(address), spans)
             below = [m.op("le", number, n) for n in range(len(targets) - 1)]
@@ -198,6 +201,8 @@ class _Resolver:
     def nbytes(self, region: MemoryRegion) -> ir.Operand:
         if region.is_heap:
             return ir.const(ir.I64, heap.SPAN)
+        if region.extents:  # it starts at address 0, and takes all that no other region does
+            return ir.const(ir.I64, ir.I64.max)
         unit = self.buffers[region].dtype.size if region.array else 1
         return self.rescale(self.bounds[region][1], unit, 1)
 
@@ -250,8 +255,11 @@ class _Resolver:
             self.check_alignment(s, region, origin)
         if m.heap and region.is_heap:
             m.heap.check(s.access.offset, s.access.type.size)
-        if region.address or region.is_heap:
-            index: ir.Operand = m.op("shr", self.offset(s, region, origin), size.bit_length() - 1)
+        if region.extents:
+            byte = locate(m, s.access.offset, s.access.type.size, region.extents)
+            index: ir.Operand = m.op("shr", byte, size.bit_length() - 1)
+        elif region.address or region.is_heap:
+            index = m.op("shr", self.offset(s, region, origin), size.bit_length() - 1)
         else:
             index = self.indices.index(s.access.offset, size, origin)
         count = s.access.type.size // size

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from kaio_nb import ir
 from kaio_nb.ir import SourceType
 
 # The numbers are those of the DWARF 2 standard, chapter 7.
 _ARRAY, _CLASS, _PARAMETER, _MEMBER, _STRUCT, _UNION, _BASE_CLASS = 1, 2, 5, 13, 19, 23, 28
 _POINTERS, _VARIABLE = (15, 16, 31, 66), 52
 _LOCATION, _NAME, _SIZE, _UPPER_BOUND, _ORIGIN, _COUNT, _OFFSET = 2, 3, 11, 47, 49, 55, 56
-_BIT_SIZE, _FILE, _SPECIFICATION, _TYPE = 13, 58, 71, 73
+_BIT_SIZE, _FILE, _ENCODING, _SPECIFICATION, _TYPE, _SYMBOL = 13, 58, 62, 71, 73, 0x2007
+_FLOAT, _SIGNED = 4, (5, 6)
+_HALVES = {"__half": ir.F16, "__nv_bfloat16": ir.BF16}
 _ADDRESS, _PLUS = 3, 35
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 16: 4, 17: 1, 18: 2, 19: 4, 20: 8, 25: 0}
 _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}
@@ -27,7 +30,7 @@ _DATA = re.compile(r"\.b(\d+) +(.*)")
 class SourceVariable:
     """It is `offset` bytes into the PTX variable `symbol`, if it is in memory.
 
-    For a pointer, `pointee` is the type that it points to.
+    For a pointer, `pointee` is the type that it points to. A parameter has its `function`'s symbol.
     """
 
     name: str
@@ -36,6 +39,7 @@ class SourceVariable:
     pointee: SourceType
     symbol: str = ""
     offset: int = 0
+    function: str = ""
 
 
 @dataclass(eq=False)
@@ -116,13 +120,14 @@ class _Unit:
             parents += [entry] * has_children
 
     def variables(self) -> Iterator[SourceVariable]:
-        for entry in self._entries.values():
-            if entry.tag in (_VARIABLE, _PARAMETER):
+        for parent in self._entries.values():
+            for entry in (e for e in parent.children if e.tag in (_VARIABLE, _PARAMETER)):
+                function = parent.attributes.get(_SYMBOL, "") * (entry.tag == _PARAMETER)
                 name, file, type = (self._get(entry, a) for a in (_NAME, _FILE, _TYPE))
                 place = _place(entry.attributes.get(_LOCATION))
                 pointee = self._entries[type].attributes.get(_TYPE, 0) if type else 0
                 types = self._type(type), self._type(pointee)
-                yield SourceVariable(name or "", file, *types, *place)
+                yield SourceVariable(name or "", file, *types, *place, function)
 
     def _get(self, entry: _Entry, attribute: int) -> Any:
         """An inlined copy, or a definition, leaves out what its original or declaration has."""
@@ -136,10 +141,28 @@ class _Unit:
             self._types[reference] = self._read_type(entry) if entry else SourceType(0)
         return self._types[reference]
 
+    def _number(self, reference: int) -> ir.Scalar | None:
+        """The one type of number that a type is made of, if it is."""
+        entry = self._entries.get(reference)
+        if entry is None or entry.tag in _POINTERS:
+            return entry and ir.U64
+        given = entry.attributes
+        if given.get(_NAME) in _HALVES:
+            return _HALVES[given[_NAME]]
+        if entry.tag in (_STRUCT, _CLASS, _UNION):
+            members = (c.attributes for c in entry.children if _OFFSET in c.attributes)
+            numbers = {self._number(member[_TYPE]) for member in members}
+            return numbers.pop() if len(numbers) == 1 else None
+        if _ENCODING not in given:
+            return self._number(given.get(_TYPE, 0))
+        if given[_ENCODING] == _FLOAT:
+            return {4: ir.F32, 8: ir.F64}.get(given[_SIZE])
+        return ir.integer(given[_SIZE], given[_ENCODING] in _SIGNED) if given[_SIZE] <= 8 else None
+
     def _read_type(self, entry: _Entry) -> SourceType:
         given = entry.attributes
         if entry.tag in _POINTERS:
-            return SourceType(8)
+            return SourceType(8, is_pointer=True, of=self._number(given.get(_TYPE, 0)))
         if entry.tag in (_STRUCT, _CLASS, _UNION):
             parts = (c.attributes for c in entry.children if c.tag in (_MEMBER, _BASE_CLASS))
             members = tuple(

@@ -49,9 +49,8 @@ class Facts:
             pointer: Fact(frozenset({region}), 0 if region.address else MAX_ZEROS)
             for pointer, region in regions.by_pointer.items()
         }
-        self._reachable = frozenset(
-            r for r in regions.by_pointer.values() if r.array and r.is_lasting
-        )
+        lasting = [r for r in regions.by_pointer.values() if r.array and r.is_lasting]
+        self._reachable = frozenset([r for r in lasting if r.extents] or lasting)
         self._temps: dict[ir.Operand, Fact] = {}
         self._held: dict[Hashable, Fact] = {}
         self._loads: dict[ir.Operand, ir.Load] = {}  # by each value that is only a copy of one
@@ -91,21 +90,21 @@ class Facts:
         """Whether it accesses global memory through a pointer that an array held."""
         return any(
             self.of(s.access.offset).foreign and s.access.buffer.name in ("global", "generic")
-            for s in self._accesses
+            for s in self.accesses
         )
 
     def escaping(self) -> set[MemoryRegion]:
         """The regions of global memory whose addresses may be stored in an array."""
         return {
             region
-            for s in self._accesses
+            for s in self.accesses
             if (value := _stored(s)) and any(r.is_lasting for r in self.candidates(s.access))
             for region in self.of(value).regions
             if region.space == "global"
         }
 
     @property
-    def _accesses(self) -> list[_Touch]:
+    def accesses(self) -> list[_Touch]:
         return [s for s in self.statements if isinstance(s, _Touch) and is_unresolved(s.access)]
 
     def stored_in(self, pointer: ir.Operand) -> list[MemoryRegion]:

@@ -47,12 +47,22 @@ class Declared:
         return self.internal or self.source_type is not None
 
 
+@dataclass(frozen=True)
+class Extents:
+    """A `table` of `count` allocations, a power of two: their rising addresses, then their sizes,
+    then where each is in the array that holds them. They lie more than twice `margin` apart."""
+
+    table: ir.Buffer
+    count: int
+    margin: int
+
+
 @dataclass(eq=False)
 class MemoryRegion:
     """An array argument, or else a variable of `size` bytes (None for dynamic shared memory).
 
     `pointer` holds `base` in the IR, or else `address`, which the launch passes. A variable with
-    `data` is read-only.
+    `data` is read-only. An array with `extents` holds many allocations: see `allocations.locate`.
     """
 
     name: str
@@ -64,6 +74,7 @@ class MemoryRegion:
     declared: Declared = field(default_factory=Declared)
     pointer: ir.Temp = field(default_factory=lambda: ir.Temp(ir.I64))
     address: ir.Temp | None = None
+    extents: Extents | None = None
 
     @property
     def is_heap(self) -> bool:
@@ -86,8 +97,8 @@ class Regions:
         self.by_pointer: dict[ir.Operand, MemoryRegion] = {}
         self._counts: Counter[str] = Counter()
 
-    def add_array(self, array: ir.ArrayParam) -> MemoryRegion:
-        region = self._add(array.name, "global", array.buffer.span)
+    def add_array(self, array: ir.ArrayParam, space: str = "global") -> MemoryRegion:
+        region = self._add(array.name, space, array.buffer.span)
         region.array = array
         return region
 

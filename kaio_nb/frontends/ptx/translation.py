@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -21,7 +22,7 @@ from kaio_nb.frontends.ptx.instructions.barriers import reset_named_barriers, re
 from kaio_nb.frontends.ptx.instructions.memory import space_of, store_parameter
 from kaio_nb.frontends.ptx.machine import CLOCKS, Machine
 from kaio_nb.frontends.ptx.printf import expand_printfs
-from kaio_nb.frontends.ptx.regions import Declared, MemoryRegion, unresolved
+from kaio_nb.frontends.ptx.regions import Declared, Extents, MemoryRegion, unresolved
 from kaio_nb.frontends.ptx.rendezvous import may_meet_apart, with_rendezvous
 from kaio_nb.frontends.ptx.structure import TOO_DEEP
 from kaio_nb.frontends.ptx.syntax import (
@@ -47,8 +48,16 @@ class Null:
     name: str
 
 
+@dataclass(frozen=True)
+class Inside:
+    """A pointer to byte `offset` of an array."""
+
+    array: ir.ArrayParam
+    offset: ir.Operand
+
+
 # An array stands for its address.
-Argument = ir.Operand | ir.ArrayParam | Null | Texture
+Argument = ir.Operand | ir.ArrayParam | Inside | Null | Texture
 MAX_CONSTANT_BYTES = 64 * 1024
 
 
@@ -56,14 +65,15 @@ MAX_CONSTANT_BYTES = 64 * 1024
 class EntryArguments:
     """`arguments` has, for each of the entry's parameters, what stands at each offset in it.
 
-    `arrays` are the storage of .global variables, and `pointees` is an array that only pointers in
-    memory lead to. `setup` runs first, and may define arguments.
+    `arrays` are the storage of variables, and `pointees` is an array that pointers in memory lead
+    to, perhaps with `extents`. `setup` runs first, and may define arguments.
     """
 
     params: list[ir.Param] = field(default_factory=list)
     arguments: list[dict[int, Argument]] = field(default_factory=list)
     arrays: dict[Variable, ir.ArrayParam] = field(default_factory=dict)
     pointees: ir.ArrayParam | None = None
+    extents: Extents | None = None
     declared: Mapping[Variable, Declared] = field(default_factory=dict)
     setup: ir.Builder = field(default_factory=ir.Builder)
 
@@ -175,11 +185,29 @@ class Translation:
         return is_possible and self._survey is not None and self._survey[1].follows_pointers
 
     @cached_property
+    def commonest_types(self) -> dict[tuple[int, int] | Variable, ir.Scalar]:
+        """For each pointer parameter and variable, the type of most of its accesses, if any."""
+        if self._survey is None:
+            return {}
+        m, facts = self._survey
+        arrays = (r for r in m.regions.by_pointer.values() if r.array and not r.is_heap)
+        places: dict[MemoryRegion, tuple[int, int] | Variable]
+        places = dict(zip(arrays, sorted(self._pointers), strict=True))
+        places |= {region: variable for variable, region in m.variables.items()}
+        counts = Counter(
+            (places[region], s.access.type)
+            for s in facts.accesses
+            for region in facts.of(s.access.offset).regions
+            if region in places
+        )
+        return dict(pair for pair, _ in reversed(counts.most_common()))
+
+    @cached_property
     def _survey(self) -> tuple[Machine, Facts] | None:
         """The facts that are known before the arguments are."""
         try:
             bound = EntryArguments(arguments=[{} for _ in self.params])
-            for position, offset in self._pointers:
+            for position, offset in sorted(self._pointers):
                 buffer = ir.Buffer("", "global", ir.U8)
                 bound.arguments[position][offset] = ir.ArrayParam("", buffer, (), ())
             if self.uses_heap:
@@ -248,9 +276,9 @@ class Translation:
         m.has_arrivals = any(map(_arrives, self._instructions))
         m.waits_for_copies = any(map(_waits_for_copies, self._instructions))
         for variable, array in bound.arrays.items():
-            m.variables[variable] = m.regions.add_array(array)
+            m.variables[variable] = m.regions.add_array(array, variable.space)
         if bound.pointees:
-            m.regions.add_array(bound.pointees)
+            m.regions.add_array(bound.pointees).extents = bound.extents
         if HEAP in m.variables:
             m.heap = Heap(m, m.variables[HEAP])
             m.heap.start()
@@ -282,11 +310,18 @@ class Translation:
                 for leaf in leaves(i.operands[1]):
                     if isinstance(leaf, Variable) and leaf.space == "param":
                         m.address_of(leaf, ir.I64)
+
+        def pointer(array: ir.ArrayParam) -> ir.Operand:
+            known = (r for r in m.regions.by_pointer.values() if r.array is array)
+            return (next(known, None) or m.regions.add_array(array)).pointer
+
         for variable, pieces in zip(self.params, arguments, strict=True):
             for offset, argument in pieces.items():
                 value = argument
                 if isinstance(value, ir.ArrayParam):
-                    value = m.regions.add_array(value).pointer
+                    value = pointer(value)
+                elif isinstance(value, Inside):
+                    value = m.op("add", pointer(value.array), value.offset)
                 elif isinstance(value, Null):
                     value = m.regions.add_null(value.name, self.span).pointer
                 elif isinstance(value, Texture):

@@ -22,3 +22,15 @@ def fill_elements(out, value):
     i = global_idx.x
     if i < len(out):
         out[i] = value
+
+
+def scale_and_add(out, x, alpha, beta):
+    """`out = alpha * x + beta * out` on three axes. As in BLAS, a factor of 0 reads nothing."""
+    i = global_idx.x
+    if i < out.size:
+        rows, columns = out.shape[1], out.shape[2]
+        at = i // (rows * columns), i // columns % rows, i % columns
+        total = alpha * x[at] if alpha != 0 else alpha
+        if beta != 0:
+            total += beta * out[at]
+        out[at] = total

@@ -1,0 +1,170 @@
+"""Makes a kernel of PTX and what a launch's parameters point to.
+
+A parameter is a pointer if its value is an address of ours. Each allocation becomes one array,
+however many parameters point into it, so that they still compare and subtract as they should.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from kaio_nb import ir
+from kaio_nb.frontends.cuda_c.annotation import annotated
+from kaio_nb.frontends.protocol import ArrayType, Lowered, Parameter, Specialisation, array_param
+from kaio_nb.frontends.ptx.definition import POINTEES, require_narrow_warps, storage_parameters
+from kaio_nb.frontends.ptx.names import plain_name
+from kaio_nb.frontends.ptx.regions import Declared, Extents
+from kaio_nb.frontends.ptx.syntax import Variable
+from kaio_nb.frontends.ptx.textures import Texture
+from kaio_nb.frontends.ptx.translation import Argument, EntryArguments, Inside, Null, Translation
+from kaio_nb.programs.device_code import DeviceKernel
+from kaio_nb.programs.memory import MARGIN
+from kaio_nb.programs.tolerance import tolerant
+
+EXTENTS = "pointees_extents"
+
+
+class Into(NamedTuple):
+    """A pointer into the named array: to its start, or else to a multiple of `step` bytes."""
+
+    array: str
+    step: int
+
+
+class Sampled(NamedTuple):
+    """A texture or a surface, with the settings of a `Texture`."""
+
+    filter: str = "point"
+    address: str = "clamp"
+    normalized: bool = False
+
+
+# What a piece of the parameters holds. None is a number.
+Role = Into | Sampled | Null | None
+
+
+class Shape:
+    """A kernel whose pieces have these `roles`. `variables` are the host's that it names."""
+
+    def __init__(
+        self, kernel: DeviceKernel, roles: Sequence[Role], known: Mapping[str, object]
+    ) -> None:
+        self.kernel, self.roles = kernel, roles
+        pointers = [
+            p for p, role in zip(kernel.pieces, roles, strict=True) if isinstance(role, Into)
+        ]
+        places = [(piece.position, piece.offset) for piece in pointers]
+        self.translation = t = Translation(kernel.context, kernel.entry, places)
+        self.variables = [v for v in t.variables if v.name in known]
+        private = [v for v in t.mutable_variables if v.name not in known]
+        t.mutable_variables = private
+        storage = [p for p in storage_parameters(t, {}) if p.name != POINTEES]
+        self.barrier = next((p.name for p in storage if p.is_grid_barrier), "")
+        self.storage = [replace(p, is_grid_barrier=False) for p in storage]
+        t.mutable_variables = [*self.variables, *private]
+        self.types: dict[str, list[ir.Scalar]] = {}
+        for piece, role in zip(kernel.pieces, roles, strict=True):
+            if isinstance(role, Into):
+                type = piece.declared.of if piece.declared else None
+                if type is None or type.size == 1:
+                    type = t.commonest_types.get((piece.position, piece.offset), type or ir.U8)
+                self.types.setdefault(role.array, []).append(type)
+        taken = {piece.name for piece in kernel.pieces} | {p.name for p in self.storage}
+        self.variable_names: list[str] = []
+        for variable in self.variables:
+            name = plain_name(variable.name)
+            while name in taken:
+                name = f"::{name}"
+            self.variable_names.append(name)
+            taken.add(name)
+
+
+def offset_name(piece: str) -> str:
+    return f"{piece}_offset"
+
+
+class BoundKernel:
+    """A `Definition`. `aliases` has the variables that a parameter points into, with its array.
+
+    If it follows pointers, they lead into an arena of `extents` allocations. A tolerant one goes
+    on after the faults that a GPU would not notice, in all but the `strict` arrays.
+    """
+
+    block = None
+
+    def __init__(
+        self, shape: Shape, aliases: Mapping[str, str], extents: int, strict: frozenset[str] | None
+    ) -> None:
+        self.name, self.span = shape.kernel.name, shape.kernel.span
+        self._shape, self._aliases, self._extents, self._strict = shape, aliases, extents, strict
+        arrays = [*shape.types, *(name for name in shape.variable_names if name not in aliases)]
+        arrays += [POINTEES, EXTENTS] * bool(extents)
+        parameters = [Parameter(name, self.span, "array", flat=True) for name in arrays]
+        for piece, role in zip(shape.kernel.pieces, shape.roles, strict=True):
+            if role is None:
+                parameters.append(Parameter(piece.name, self.span, "scalar", piece.type))
+            elif isinstance(role, Sampled):
+                parameters.append(Parameter(piece.name, self.span, "array"))
+            elif isinstance(role, Into) and role.step:
+                parameters.append(Parameter(offset_name(piece.name), self.span, "scalar", ir.I64))
+        self._parameters = (*parameters, *shape.storage)
+
+    def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
+        return self._parameters
+
+    def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
+        translation = self._shape.translation
+        require_narrow_warps(specialisation, translation)
+        function = self._read(translation, {}, specialisation)
+        is_library = self._shape.kernel.is_library
+        return Lowered(
+            function if self._strict is None else tolerant(function, self._strict),
+            as_written=None if is_library else partial(self._as_written, specialisation),
+        )
+
+    def _as_written(self, specialisation: Specialisation) -> ir.Function:
+        kernel = self._shape.kernel
+        code, symbol = kernel.module.as_written(kernel.symbol)
+        return self._read(*code.kernel(symbol, self._shape.translation, {}), specialisation)
+
+    def _read(
+        self, translation: Translation, declared: Mapping[Variable, Declared], types: Specialisation
+    ) -> ir.Function:
+        shape = self._shape
+        bound = EntryArguments(arguments=[{} for _ in translation.params], declared=declared)
+        bound.setup.span = self.span
+        names = [*shape.variable_names, *(p.name for p in shape.storage)]
+        stored = dict(zip(translation.mutable_variables, names, strict=True))
+        unseen = {EXTENTS, *(name for v, name in stored.items() if v.space == "const")}
+        arrays: dict[str, ir.ArrayParam] = {}
+        numbers: dict[str, ir.Temp] = {}
+        for parameter, type in zip(self._parameters, types.arguments, strict=True):
+            name = parameter.name
+            if isinstance(type, ArrayType):
+                array = array_param(name, type, self.span)
+                buffer = replace(array.buffer, internal=name in unseen)
+                bound.params.append(arrays.setdefault(name, replace(array, buffer=buffer)))
+            else:
+                assert parameter.dtype is not None
+                numbers[name] = ir.Temp(parameter.dtype, name)
+                bound.params.append(ir.ScalarParam(name, numbers[name]))
+        bound.arrays = {v: arrays[self._aliases.get(name, name)] for v, name in stored.items()}
+        if self._extents:
+            bound.pointees = arrays[POINTEES]
+            bound.extents = Extents(arrays[EXTENTS].buffer, self._extents, MARGIN)
+        for piece, role in zip(shape.kernel.pieces, shape.roles, strict=True):
+            argument: Argument
+            if isinstance(role, Into):
+                argument = arrays[role.array]
+                if role.step:
+                    steps = numbers[offset_name(piece.name)]
+                    argument = Inside(argument, bound.setup.op("mul", steps, role.step))
+            elif isinstance(role, Sampled):
+                argument = Texture(arrays[piece.name], *role)
+            else:
+                argument = role or numbers[piece.name]
+            bound.arguments[piece.position][piece.offset] = argument
+        return annotated(translation.function(self.name, bound))

@@ -1,0 +1,94 @@
+"""Collects what went wrong in a program, each thing once, at the program's own lines."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
+
+from kaio_nb.checker.report import Finding
+from kaio_nb.support.source import NOWHERE, Source, Span
+
+Site = tuple[int, ...]  # a backtrace of the host, innermost call first
+_LOWEST_LIBRARY = 1 << 40
+_STATEMENT_LINES = 6
+
+
+class Log:
+    """`gaps` say what was left unchecked, and `remarks` what else a reader should know."""
+
+    def __init__(self, executable: Path, sources: Mapping[str, Source]) -> None:
+        self._executable, self._sources = executable, sources
+        self._spans: dict[int, Span | None] = {}
+        self._findings: dict[Hashable, Finding] = {}
+        self._notes: dict[Hashable, Finding] = {}
+        self.gaps: dict[Hashable, str] = {}
+        self.remarks: dict[Hashable, str] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._findings.values())
+
+    @property
+    def notes(self) -> list[Finding]:
+        return list(self._notes.values())
+
+    def add(self, finding: Finding, is_note: bool = False) -> None:
+        key = finding.kind, finding.span.source, finding.line, finding.other_line
+        (self._notes if is_note else self._findings).setdefault(key, finding)
+
+    def report(
+        self,
+        kind: str,
+        message: str,
+        site: Site,
+        hint: str = "",
+        other: Site | Span = (),
+        is_note: bool = False,
+    ) -> None:
+        second = other if isinstance(other, Span) else self.span(other)
+        self.add(
+            Finding(kind, message, self.span(site), hint, second if second.line else None), is_note
+        )
+
+    def span(self, site: Site) -> Span:
+        """The innermost line that is the program's own."""
+        self.look_up([site])
+        return next(filter(None, map(self._spans.get, site)), NOWHERE)
+
+    def line(self, site: Site) -> str:
+        """As in "line 12", with the file's name if there are several."""
+        span = self.span(site)
+        whose = f" of {span.source.name}" * (len(self._sources) > 1)
+        return f"line {span.line}{whose}" if span.line else "a library's line"
+
+    def statement(self, site: Site) -> str:
+        """The text of the statement there."""
+        span = self.span(site)
+        lines = span.source.lines[max(span.line - 1, 0) : span.line - 1 + _STATEMENT_LINES]
+        return " ".join(lines).partition(";")[0].strip()
+
+    def look_up(self, sites: Iterable[Site]) -> None:
+        """One run of addr2line serves them all."""
+        new = {a for site in sites for a in site if a < _LOWEST_LIBRARY and a not in self._spans}
+        if not new:
+            return
+        command = ["addr2line", "--addresses", "--inlines", "--exe", str(self._executable)]
+        asked = "".join(f"{address:#x}\n" for address in new)
+        done = subprocess.run(command, input=asked.encode(), capture_output=True)
+        self._spans |= dict.fromkeys(new)
+        for address, text in re.findall(
+            r"^0x(\w+)\n((?:(?!0x).*\n)*)", os.fsdecode(done.stdout), re.M
+        ):
+            places = re.findall(r"^(.*):(\d+)", text, re.M)
+            own = ((self._sources.get(os.path.abspath(path)), int(line)) for path, line in places)
+            spans = (Span(source, line) for source, line in own if source and line)
+            self._spans[int(address, 16)] = next(spans, None)
+
+
+def described(finding: Finding) -> str:
+    """With its file and line first, as a compiler has them."""
+    span = finding.span
+    return f"{span.source.name}:{span.line}: {finding}" if span.line else str(finding)

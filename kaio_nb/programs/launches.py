@@ -1,0 +1,326 @@
+"""Plans, checks and runs the launches of a program's kernels."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from kaio_nb import ir
+from kaio_nb.arrays import device_array
+from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.backends.protocol import Program
+from kaio_nb.checker import DEFAULT_BUDGET, Finding, Report
+from kaio_nb.checker.shadow.footprints import Footprint
+from kaio_nb.frontends.protocol import Module
+from kaio_nb.frontends.ptx.addresses import Untraceable
+from kaio_nb.frontends.ptx.definition import POINTEES
+from kaio_nb.frontends.ptx.translation import Null
+from kaio_nb.programs.binding import EXTENTS, BoundKernel, Into, Role, Sampled, Shape, offset_name
+from kaio_nb.programs.device_code import DeviceKernel
+from kaio_nb.programs.errors import Code, Stopped
+from kaio_nb.programs.explanations import Arguments, explained
+from kaio_nb.programs.findings import Site
+from kaio_nb.programs.memory import Allocation, Arena
+from kaio_nb.programs.runtime import Runtime
+from kaio_nb.programs.streams import Use
+from kaio_nb.runtime import signatures
+from kaio_nb.runtime.call import Call, plan
+from kaio_nb.runtime.specialiser import Specialiser
+from kaio_nb.support import background
+from kaio_nb.support.bounded_cache import BoundedCache
+from kaio_nb.support.errors import CompileError, Dim3, KernelError, KernelFault, LaunchError
+
+# What a program may spend on one kernel's later launches, in the checker's steps.
+_BUDGET = 5 * DEFAULT_BUDGET
+_MAX_PLANS = 512
+_FAULTS = ("out-of-bounds", "division-by-zero")
+
+
+class Configuration(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    is_cooperative: bool
+
+
+@dataclass(frozen=True)
+class TextureObject:
+    """`view` gives the array that stands for it, over the bytes of its allocation."""
+
+    allocation: Allocation
+    view: Callable[[DeviceArray], DeviceArray]
+    settings: Sampled
+
+
+@dataclass(eq=False)
+class _Plan:
+    """It holds for as long as each allocation's bytes are in the array that it was `made_for`."""
+
+    call: Call
+    arguments: Arguments
+    made_for: list[tuple[Allocation, DeviceArray]]
+    arena: Arena | None
+    uses: Sequence[Use] = ()
+    is_warm: bool = False
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel as the runtime knows it. `variables` gives its module's, by symbol.
+
+    `pointers` are the pieces that it has turned out to use as addresses.
+    """
+
+    kernel: DeviceKernel
+    variables: Mapping[str, Callable[[], Allocation]]
+    max_dynamic_bytes: int
+    launches: int = 0
+    pointers: set[str] = field(default_factory=set)
+    is_tolerant: bool = False
+    steps: int = 0
+    checked: set[Hashable] = field(default_factory=set)
+    shapes: dict[tuple[Role, ...], Shape] = field(default_factory=dict)
+    bound: dict[Hashable, Specialiser] = field(default_factory=dict)
+
+
+class Launcher:
+    """`on_kernel` sees each kernel's first launch, and any later one that has a new finding.
+
+    `running` is the launch under way: its kernel's name, its code and when it began.
+    """
+
+    def __init__(self, rt: Runtime, on_kernel: Callable[[Call, Report | None], object]) -> None:
+        self._rt, self._on_kernel = rt, on_kernel
+        self._plans: BoundedCache[Hashable, _Plan] = BoundedCache(_MAX_PLANS)
+        self.running: tuple[str, Program, float] | None = None
+        self.launches = 0
+
+    def forget(self) -> None:
+        """Plans keep their arrays alive, so they go when memory is freed."""
+        self._plans.clear()
+
+    def launch(self, f: Function, shape: Configuration, data: bytes, site: Site) -> Sequence[Use]:
+        rt, key = self._rt, (f, shape, data)
+        found = self._plans.get(key)
+        try:
+            if found is None or not self._holds(found):
+                found = self._plans[key] = self._admitted(f, shape, data, site)
+            if rt.is_timed and not found.is_warm:
+                with rt.untimed():
+                    found.call.load().program.warm_up()
+                found.is_warm = True
+            f.launches, self.launches = f.launches + 1, self.launches + 1
+            self.running = f.kernel.name, found.call.load().program, time.perf_counter()
+            found.call.run(out=lambda text: rt.prints.append((text, 1, site)))
+        except KernelFault as fault:
+            assert found is not None
+            self._fault(fault, found, site)
+        except (CompileError, LaunchError) as error:
+            hint = "on an NVIDIA GPU, --no-check runs the program on NVIDIA's own runtime"
+            message = f"{f.kernel.name} cannot be run: {error.message}"
+            rt.log.report("unsupported", message, site, hint, error.span or f.kernel.span)
+            raise Stopped from None
+        finally:
+            self.running = None
+        return found.uses
+
+    def _holds(self, known: _Plan) -> bool:
+        memory = self._rt.memory
+        if known.arena is not None and memory.arena() is not known.arena:
+            return False
+        return all(a.array is array for a, array in known.made_for)
+
+    def _admitted(self, f: Function, shape: Configuration, data: bytes, site: Site) -> _Plan:
+        with self._rt.untimed():
+            new, was_tolerant = self._plan(f, shape, data), f.is_tolerant
+            report = None
+            with background.compiling(new.call.load):
+                if self._is_due(f, new.call):
+                    report = self._check(f, new, site)
+            is_news = report is not None and self._note(f, new, report, site)
+            if (is_news or not f.launches) and not f.kernel.is_library:
+                self._on_kernel(new.call, report)
+            if report and report.never_ends:
+                self._rt.log.report("endless", report.summary, site)
+                raise Stopped
+            if f.is_tolerant != was_tolerant:
+                new = self._plan(f, shape, data)
+            new.call.load()
+        return new
+
+    def _is_due(self, f: Function, call: Call) -> bool:
+        if not self._rt.checks:
+            return False
+        if f.kernel.is_library:
+            self._rt.log.remarks["library"] = "Libraries' own kernels ran with bounds checks alone."
+            return False
+        compiled, signature = call.binding.compiled, signatures.signature_of(call)
+        if (compiled, signature) in f.checked:
+            return False
+        if f.steps >= _BUDGET and (compiled, signature.pattern) in f.checked:
+            self._rt.log.gaps[f] = (
+                f"{f.kernel.name} has too many different launches to check them all: the later "
+                "ones ran with bounds checks alone."
+            )
+            return False
+        f.checked |= {(compiled, signature), (compiled, signature.pattern)}
+        return True
+
+    def _check(self, f: Function, new: _Plan, site: Site) -> Report | None:
+        gaps, report = self._rt.log.gaps, None
+        try:
+            report = new.call.check(DEFAULT_BUDGET)
+        except (KernelError, MemoryError) as error:
+            why = error.message if isinstance(error, KernelError) else "there is too little memory"
+            gaps[f] = f"{f.kernel.name} was not checked: {why}."
+        else:
+            findings = [explained(x, new.arguments, self._rt, site) for x in report.findings]
+            f.is_tolerant |= any(finding.kind in _FAULTS for finding in report.findings)
+            report = replace(report, findings=findings)
+            if not (report.conclusive or findings):
+                gaps.setdefault(f, f"{f.kernel.name}: {report.summary}")
+        f.steps += signatures.cost_of(new.call, report)
+        return report
+
+    def _note(self, f: Function, new: _Plan, report: Report, site: Site) -> bool:
+        """Gives whether any finding is new."""
+        log, before = self._rt.log, len(self._rt.log.findings)
+        for finding in report.findings:
+            log.add(finding)
+        for note in report.notes:
+            log.add(note, is_note=True)
+        if any(finding.kind == "uninitialized" for finding in report.findings):
+            for allocation, _ in new.made_for:
+                self._rt.memory.clear_marks(allocation)
+        return len(log.findings) > before
+
+    def _fault(self, fault: KernelFault, failed: _Plan, site: Site) -> None:
+        rt, span = self._rt, fault.span or failed.call.kernel.definition.span
+        found = Finding(fault.kind, f"{fault.message}; {fault.detail}", span, fault.hint)
+        rt.log.add(found := explained(found, failed.arguments, rt, site))
+        codes = {"misaligned": Code.MisalignedAddress, "assertion": Code.LaunchFailure}
+        rt.fault = codes.get(fault.kind, Code.IllegalAddress)
+        if fault.message.startswith("assertion failed"):
+            block, thread = (
+                ",".join(map(str, place or ())) for place in (fault.block, fault.thread)
+            )
+            text = (
+                f"{span.source.name}:{span.line}: {failed.call.kernel.name}: block: [{block}], "
+                f"thread: [{thread}] Assertion `{fault.message.partition(': ')[2]}` failed.\n"
+            )
+            rt.prints.append((text, 2, site))
+            rt.fault = Code.Assert
+
+    def _plan(self, f: Function, shape: Configuration, data: bytes) -> _Plan:
+        """A number that is used as an address is a pointer to nothing of ours: an empty array."""
+        while True:
+            try:
+                return self._plan_with_known_pointers(f, shape, data)
+            except Untraceable as error:
+                names = {root.name for root in error.roots if isinstance(root, ir.Temp)}
+                roots = [p for p in f.kernel.pieces if p.name in names - f.pointers]
+                declared = [p for p in roots if p.declared and p.declared.is_pointer]
+                if not roots:
+                    raise
+                f.pointers.update(piece.name for piece in declared or roots)
+
+    def _plan_with_known_pointers(self, f: Function, shape: Configuration, data: bytes) -> _Plan:
+        rt, memory = self._rt, self._rt.memory
+        arguments, values, roles, textures = self._read(f, data)
+        if roles not in f.shapes:
+            f.shapes[roles] = Shape(f.kernel, roles, f.variables)
+        form, allocations = f.shapes[roles], arguments.allocations
+        types, aliases = dict(form.types), {}
+        for variable, name in zip(form.variables, form.variable_names, strict=True):
+            a = f.variables[variable.name]()
+            if same := [other for other in form.types if allocations.get(other) is a]:
+                aliases[name] = same[0]
+            else:
+                allocations[name] = a
+                types[name] = [form.translation.commonest_types.get(variable, variable.type)]
+        arena = arguments.arena = memory.arena() if form.translation.follows_pointers else None
+        if arena:
+            values |= {POINTEES: arena.array, EXTENTS: arena.table}
+        for name, candidates in types.items():
+            if a := allocations.get(name):
+                values[name] = memory.typed(a, _element(candidates, a.size).numpy)
+            else:
+                values[name] = device_array.empty(rt.backend, (0,), candidates[0].numpy)
+        for name, texture in textures.items():
+            allocations[name] = texture.allocation
+            values[name] = texture.view(memory.on_device(texture.allocation))
+        if form.barrier and not shape.is_cooperative:
+            values[form.barrier] = np.empty(0, np.uint32)
+        strict = frozenset(n for n, (a, _) in arguments.strays.items() if a is None) | {
+            form.barrier
+        }
+        variant = arena.table.size // 3 if arena else 0, strict if f.is_tolerant else None
+        if (key := (form, *aliases.items(), *variant)) not in f.bound:
+            module = Module("cuda", f.kernel.span.source, {})
+            f.bound[key] = Specialiser(module, BoundKernel(form, aliases, *variant), {})
+        call = plan(f.bound[key], values, *shape[:2], rt.backend.name, shape.shared_bytes)
+        arguments.call = call
+        made_for = [(a, memory.on_device(a)) for a in allocations.values()]
+        return _Plan(call, arguments, made_for, arena, _uses(call, allocations, arena))
+
+    def _read(
+        self, f: Function, data: bytes
+    ) -> tuple[Arguments, dict[str, object], tuple[Role, ...], dict[str, TextureObject]]:
+        """What each piece of the parameters holds."""
+        rt, arguments, textures = self._rt, Arguments(), {}
+        values: dict[str, object] = {}
+        roles: list[Role] = []
+        for piece in f.kernel.pieces:
+            name, role = piece.name, None
+            value = np.frombuffer(data, piece.type.numpy, 1, piece.start)[0]
+            address = int(value) if piece.type is ir.I64 else -1
+            a, thing = rt.memory.find(address), rt.handles.get(address)
+            if isinstance(thing, TextureObject) and thing.allocation.freed is None:
+                role, textures[name] = thing.settings, thing
+            elif a and a.freed is None:
+                array = next((n for n, other in arguments.allocations.items() if other is a), name)
+                arguments.allocations[array], offset = a, address - a.address
+                role = Into(array, step := math.gcd(offset, 16) * bool(offset))
+                arguments.offsets[name] = array, offset
+                if step:
+                    values[offset_name(name)] = offset // step
+            elif not address and (
+                name in f.pointers or (piece.declared and piece.declared.is_pointer)
+            ):
+                role = Null(name)
+            elif name in f.pointers:
+                role, arguments.strays[name] = Into(name, 0), (a, address)
+            else:
+                values[name] = value
+            roles.append(role)
+        return arguments, values, tuple(roles), textures
+
+
+def _element(candidates: Sequence[ir.Scalar], size: int) -> ir.Scalar:
+    """The widest that fills the allocation. Accesses of other types still work."""
+    widest = max(candidates, key=lambda type: type.size)
+    return ir.integer(math.gcd(size, widest.size), False) if size % widest.size else widest
+
+
+def _uses(call: Call, allocations: Mapping[str, Allocation], arena: Arena | None) -> list[Use]:
+    footprints = cache(call.footprints)
+
+    def footprint(name: str, offset: int) -> Footprint:
+        return Footprint(*(runs - offset for runs in footprints()[name]))
+
+    used = {buffer.name for buffer in ir.buffers(call.function.body)}
+    places = {a: (name, 0) for name, a in allocations.items() if name in used}
+    written = {allocations[name] for name in call.written if name in allocations}
+    if arena:
+        places |= {a: (POINTEES, offset) for a, offset in arena.offsets.items()}
+        written.update(arena.offsets if POINTEES in call.written else ())
+    return [
+        Use(a, 0, a.size, a in written, cache(partial(footprint, *place)))
+        for a, place in places.items()
+    ]
