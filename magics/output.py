@@ -84,7 +84,7 @@ class IPythonShell:
     def show_program(self, view: ProgramView, record: Record) -> None:
         from kaio_nb.widgets.program import program_html
 
-        text = f"{view.result.report()} Exit status {view.result.exit_status}."
+        text = view.result.report()
         if self.is_rich:
             self._publish(text, {"text/html": program_html(view), MIME: record})
         else:

@@ -43,7 +43,7 @@ def _heading(result: ProgramResult) -> str:
     verdict = escape(result.verdict)
     if result.findings:
         verdict = f"<strong>{verdict}</strong>"
-    elif not result.gaps:
+    elif not (result.gaps or result.exit_status):
         verdict = f"<span class=kn-good>✓ {verdict}</span>"
     facts = [f"exit status {result.exit_status}"]
     if result.backend != "native":

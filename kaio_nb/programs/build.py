@@ -30,7 +30,9 @@ _SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _COMMON = ("--extended-lambda", "--expt-relaxed-constexpr", "-Xcompiler", "-fopenmp,-g1")
 # The PTX is only read, so this need not be the GPU's. It is the first with bf16 arithmetic.
 _EMULATED = ("-arch=compute_80", "-code=compute_80", "-DKAIO_EMULATED", f"-I{_LIBRARY}")
-_NVIDIA_LIBRARIES = ("cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver", "nvrtc")
+_WITH_HEADERS = ("cublas", "cufft", "cusparse", "cusolver", "nvrtc")
+_NVIDIA_LIBRARIES = (*_WITH_HEADERS, "cublasLt", "curand")
+_INCLUDE = re.compile(r'include\s*(?:<([^>\n]*)>|["\w])')
 _MARKED_TRIES = 3
 _DEVICE_CODE = re.compile("__(global|device)__")
 
@@ -114,10 +116,6 @@ def _named(source: Source, text: str) -> str:
     return f"#line 1 {json.dumps(source.name, ensure_ascii=False)}\n{text}\n"
 
 
-def _system() -> list[str]:
-    return [f"-I{folder}" for folder in nvcc.header_folders()]
-
-
 class _Builder:
     """It compiles clean copies of the program's own files, laid out as the originals are."""
 
@@ -128,7 +126,9 @@ class _Builder:
         self._flags = [*_COMMON, f"-I{_HEADERS}", *(_EMULATED if stubs else ("-arch=native",))]
         self._flags += request.options.compiling(is_native=not stubs)
         self._folders = (*request.options.includes, *["."] * bool(request.texts))
-        folders = (_HEADERS, _LIBRARY, scratch, *nvcc.header_folders())
+        installed = nvcc.header_folders("cudart", "curand", *(() if stubs else _WITH_HEADERS))
+        self._system = [f"-I{folder}" for folder in installed]
+        folders = (_HEADERS, _LIBRARY, scratch, *map(Path, installed))
         self._not_own = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
         macros = (f"{m}=1" if "=" not in m else m for m in request.options.macros)
         lines = (f"#define {macro.replace('=', ' ', 1)}\n" for macro in macros)
@@ -148,13 +148,13 @@ class _Builder:
                 (kept := scratch / f"{output.stem}.kept").mkdir()
                 command = [
                     *self._command("plain", name, own),
-                    *_system(),
+                    *self._system,
                     "-lineinfo",
                     "-c",
                     "-o",
-                    output,
+                    str(output),
                 ]
-                with nvcc.running([*command, "--keep", "--keep-dir", kept], scratch) as job:
+                with nvcc.running([*command, "--keep", "--keep-dir", str(kept)], scratch) as job:
                     has_ptx = self._stubs and name.endswith(".cu")
                     written = self._as_written(name, own) if has_ptx else None
                     self._finish(job)
@@ -176,12 +176,12 @@ class _Builder:
             self._read.append(path)
 
     def _copy(self, kind: str, path: str) -> str:
-        """Where a file's or a folder's copy is. nvcc gives it to a shell, and splits it at commas."""
+        """Where a file's or folder's copy is. nvcc gives it to a shell, and cuts it at commas."""
         plain = re.sub(r"""[,"'`$\\%\n]""", lambda c: f"%{ord(c[0]):02x}", os.path.abspath(path))
         return f"{self._scratch / kind}{plain}"
 
     def _command(self, kind: str, name: str, texts: Mapping[str, str]) -> list[str]:
-        """Write these copies, by their originals' paths, and give the arguments that compile one."""
+        """Write copies, given by their originals' paths. Gives the arguments that compile one."""
         for path, text in texts.items():
             (copy := Path(self._copy(kind, path))).parent.mkdir(parents=True, exist_ok=True)
             copy.write_text(_named(self._sources[path], text), encoding="utf-8")
@@ -190,9 +190,17 @@ class _Builder:
         folders = (self._copy(kind, folder) for folder in self._folders)
         return [*self._flags, *(f"-I{folder}" for folder in folders), self._copy(kind, name)]
 
+    def _may_be_own(self, header: str | None) -> bool:
+        """`header` is the name between angle brackets, if that is how it is included."""
+        paths = (os.path.abspath(Path(folder, header or "")) for folder in self._folders)
+        return header is None or any(p in self._sources or os.path.exists(p) for p in paths)
+
     def _dependencies(self, name: str) -> dict[str, str]:
         """The texts of a source and of the program's own files that it includes, by their paths."""
         known = {path: source.text for path, source in self._sources.items()}
+        own = [os.path.abspath(name)]
+        if not any(self._may_be_own(found[1]) for found in _INCLUDE.finditer(known[own[0]])):
+            return {own[0]: known[own[0]]}
         command = self._command("known", name, known)
         originals = {self._copy("known", path): path for path in known}
         for folder in (os.path.dirname(os.path.abspath(name)), *self._folders):
@@ -201,11 +209,17 @@ class _Builder:
             originals[f"{link}/"] = os.path.join(os.path.abspath(folder), "")
             command.append(f"-I{link}")
         listed = self._scratch / "dependencies"
-        command += [*_system(), "-Xcompiler", "-fno-extended-identifiers", "-MM", "-o", str(listed)]
+        command += [
+            *self._system,
+            "-Xcompiler",
+            "-fno-extended-identifiers",
+            "-MM",
+            "-o",
+            str(listed),
+        ]
         with nvcc.running(command, self._scratch) as job:
             self._finish(job)
         rule = os.fsdecode(listed.read_bytes()).partition(" : ")[2].replace("\\\n", " ")
-        own = [os.path.abspath(name)]
         for found in re.findall(r"(?:\\ |\S)+", rule):
             path = re.sub(r"\\([ #])", r"\1", found)
             path = os.path.normpath(path) if os.path.normpath(path) in originals else path
@@ -235,7 +249,7 @@ class _Builder:
             changed = {p: _inserted(u.source.text, markers.inserted[u]) for p, u in units.items()}
             command = [
                 *self._command("marked", name, {**own, **changed}),
-                *_system(),
+                *self._system,
                 "-include",
                 str(header),
             ]
@@ -285,7 +299,7 @@ class _Builder:
                     "-w",
                     f"-I{self._scratch}",
                     f"-I{_LIBRARY}",
-                    *_system(),
+                    *self._system,
                 ]
                 command += [str(_LIBRARY / f"{name}.cpp"), "-o", str(output)]
                 jobs[name] = output, stack.enter_context(nvcc.running(command, self._scratch))

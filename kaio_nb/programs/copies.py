@@ -138,6 +138,8 @@ def _check_direction(rt: Runtime, ends: Sequence[Allocation | None], kind: int) 
     message = f"this copies from {source} to {to} memory, but it says cudaMemcpy{KINDS[kind]}"
     right = KINDS[actual[0] + 2 * actual[1]]
     hint = f"the destination comes first; if these are in order, say cudaMemcpy{right}"
+    if not any(actual):
+        hint = "one of them should be from cudaMalloc; for a variable, use cudaMemcpyToSymbol"
     rt.log.report("wrong-direction", message, rt.site, hint)
     if any(s and not is_device for s, is_device in zip(said, actual, strict=True)):
         raise Failed(Code.InvalidValue)
@@ -195,7 +197,7 @@ def report_short_copies(rt: Runtime) -> None:
     for a, (site, nbytes, element) in rt.short_copies.items():
         if not counts_bytes(rt.log, site):
             message = (
-                f"this sets or copies {nbytes:,} bytes of {rt.describe(a)}, which holds "
+                f"this covers only {nbytes:,} bytes of {rt.describe(a)}, which holds "
                 f"{a.size // element:,} elements of {element} bytes each"
             )
             rt.log.report("size-in-elements", message, site, IN_BYTES)

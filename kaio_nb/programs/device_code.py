@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kaio_nb import ir
 from kaio_nb.frontends.cuda_c.as_written import Unoptimised
@@ -115,6 +117,9 @@ class Piece(NamedTuple):
     type: ir.Scalar
     declared: ir.SourceType | None
 
+    def value(self, data: bytes) -> Any:
+        return np.frombuffer(data, self.type.numpy, 1, self.start)[0]
+
 
 class DeviceKernel:
     """One that `is_library`'s has no line of the program's own, as those of Thrust may not."""
@@ -135,7 +140,7 @@ class DeviceKernel:
     @cached_property
     def pieces(self) -> list[Piece]:
         declared = [] if self.is_library else self.module.parameters(self.symbol)
-        pieces, start = [], 0
+        pieces, start = list[Piece](), 0
         for position, variable in enumerate(self.outline.params):
             known = declared[position] if len(declared) == len(self.sizes) else None
             name = (known and known.name) or f"arg{position}"

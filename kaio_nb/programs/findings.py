@@ -29,7 +29,7 @@ class Log:
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._findings.values())
+        return sorted(self._findings.values(), key=lambda f: (f.span.source.name, f.line))
 
     @property
     def notes(self) -> list[Finding]:

@@ -19,9 +19,12 @@ _PROTECTIONS = (PROT_READ | PROT_WRITE, PROT_READ, 0)
 
 
 class Guard:
+    """The `watched` allocations stay read-only after their work, to show the host's next write."""
+
     def __init__(self, channel: Channel, order: Order) -> None:
         self._channel, self._order = channel, order
         self._levels: dict[Allocation, NDArray[Any]] = {}
+        self.watched: set[Allocation] = set()
 
     def add(self, use: Use) -> None:
         if use.allocation.shared is not None:
@@ -32,7 +35,7 @@ class Guard:
     def update(self, a: Allocation) -> None:
         """Some of its work is over."""
         if a in self._levels:
-            levels = np.zeros_like(self._levels[a])
+            levels = np.full_like(self._levels[a], _READ_ONLY if a in self.watched else _FREE)
             for use, _ in self._order.pending(a, self._order.host):
                 _raise(levels, use)
             self._set(a, levels)
@@ -42,6 +45,8 @@ class Guard:
 
         After a harmless one, the rest of its page goes unwatched until more work is submitted.
         """
+        self.watched.discard(a)
+        a.version += 1
         page, levels = byte // PAGESIZE, self._present(a).copy()
         low, high, level = 0, len(levels), _FREE
         here = np.array([[byte, byte + 1]])
@@ -83,6 +88,7 @@ class Guard:
 
     def forget(self, a: Allocation) -> None:
         self._levels.pop(a, None)
+        self.watched.discard(a)
 
 
 def _raise(levels: NDArray[Any], use: Use) -> None:

@@ -22,7 +22,7 @@ from kaio_nb.frontends.ptx.addresses import Untraceable
 from kaio_nb.frontends.ptx.definition import POINTEES
 from kaio_nb.frontends.ptx.translation import Null
 from kaio_nb.programs.binding import EXTENTS, BoundKernel, Into, Role, Sampled, Shape, offset_name
-from kaio_nb.programs.device_code import DeviceKernel
+from kaio_nb.programs.device_code import DeviceKernel, Piece
 from kaio_nb.programs.errors import Code, Stopped
 from kaio_nb.programs.explanations import Arguments, explained
 from kaio_nb.programs.findings import Site
@@ -60,21 +60,28 @@ class TextureObject:
 
 @dataclass(eq=False)
 class _Plan:
-    """It holds for as long as each allocation's bytes are in the array that it was `made_for`."""
+    """It holds for as long as each allocation's bytes are in the array that it was `made_for`.
+
+    Its check holds for these `versions` of the allocations that its addresses come from.
+    """
 
     call: Call
     arguments: Arguments
     made_for: list[tuple[Allocation, DeviceArray]]
     arena: Arena | None
+    data: bytes
     uses: Sequence[Use] = ()
+    program: Program = field(init=False)
     is_warm: bool = False
+    versions: tuple[tuple[Allocation, int], ...] = ()
 
 
 @dataclass(eq=False)
 class Function:
     """A kernel as the runtime knows it. `variables` gives its module's, by symbol.
 
-    `pointers` are the pieces that it has turned out to use as addresses.
+    `pointers` are the pieces that it has turned out to use as addresses. One plan serves any values
+    of the `plain` pieces, which the `mask` hides.
     """
 
     kernel: DeviceKernel
@@ -82,6 +89,8 @@ class Function:
     max_dynamic_bytes: int
     launches: int = 0
     pointers: set[str] = field(default_factory=set)
+    plain: list[Piece] | None = None
+    mask: int = -1
     is_tolerant: bool = False
     steps: int = 0
     checked: set[Hashable] = field(default_factory=set)
@@ -106,17 +115,21 @@ class Launcher:
         self._plans.clear()
 
     def launch(self, f: Function, shape: Configuration, data: bytes, site: Site) -> Sequence[Use]:
-        rt, key = self._rt, (f, shape, data)
-        found = self._plans.get(key)
+        rt, bits = self._rt, int.from_bytes(data, "little")
+        found = self._plans.get((f, shape, bits & f.mask))
         try:
             if found is None or not self._holds(found):
-                found = self._plans[key] = self._admitted(f, shape, data, site)
-            if rt.is_timed and not found.is_warm:
+                found = self._admitted(f, shape, data, site)
+                self._narrow(f, found.call)
+                self._plans[f, shape, bits & f.mask] = found
+            elif data != found.data:
+                _set_numbers(found, f, data)
+            if rt.is_timed and not (found.is_warm or f.kernel.is_library):
                 with rt.untimed():
-                    found.call.load().program.warm_up()
+                    found.program.warm_up()
                 found.is_warm = True
             f.launches, self.launches = f.launches + 1, self.launches + 1
-            self.running = f.kernel.name, found.call.load().program, time.perf_counter()
+            self.running = f.kernel.name, found.program, time.perf_counter()
             found.call.run(out=lambda text: rt.prints.append((text, 1, site)))
         except KernelFault as fault:
             assert found is not None
@@ -134,14 +147,15 @@ class Launcher:
         memory = self._rt.memory
         if known.arena is not None and memory.arena() is not known.arena:
             return False
-        return all(a.array is array for a, array in known.made_for)
+        is_in_place = all(a.array is array for a, array in known.made_for)
+        return is_in_place and all(a.version == version for a, version in known.versions)
 
     def _admitted(self, f: Function, shape: Configuration, data: bytes, site: Site) -> _Plan:
         with self._rt.untimed():
             new, was_tolerant = self._plan(f, shape, data), f.is_tolerant
             report = None
             with background.compiling(new.call.load):
-                if self._is_due(f, new.call):
+                if self._is_due(f, new):
                     report = self._check(f, new, site)
             is_news = report is not None and self._note(f, new, report, site)
             if (is_news or not f.launches) and not f.kernel.is_library:
@@ -151,17 +165,34 @@ class Launcher:
                 raise Stopped
             if f.is_tolerant != was_tolerant:
                 new = self._plan(f, shape, data)
-            new.call.load()
+            new.program = new.call.load().program
         return new
 
-    def _is_due(self, f: Function, call: Call) -> bool:
+    def _narrow(self, f: Function, call: Call) -> None:
+        """Leave out of a plan's key the numbers that are no address and decide none."""
+        steering = signatures.history_of(call).steering
+        pieces = f.kernel.pieces if f.plain is None else f.plain
+        plain = [p for p in pieces if p.type is not ir.I64 and p.name not in steering]
+        if plain != f.plain:
+            f.plain, f.mask = plain, ~sum((1 << p.type.bits) - 1 << 8 * p.start for p in plain)
+            self.forget()
+
+    def _is_due(self, f: Function, new: _Plan) -> bool:
         if not self._rt.checks:
             return False
         if f.kernel.is_library:
             self._rt.log.remarks["library"] = "Libraries' own kernels ran with bounds checks alone."
             return False
+        call, allocations = new.call, new.arguments.allocations
         compiled, signature = call.binding.compiled, signatures.signature_of(call)
-        if (compiled, signature) in f.checked:
+        names = signatures.history_of(call).indexing
+        versions = tuple(
+            (allocations[n], allocations[n].version) for n in names if n in allocations
+        )
+        if f.steps < _BUDGET:
+            new.versions = versions
+        self._rt.guard.watched.update(a for a, _ in new.versions)
+        if (compiled, signature, versions) in f.checked:
             return False
         if f.steps >= _BUDGET and (compiled, signature.pattern) in f.checked:
             self._rt.log.gaps[f] = (
@@ -169,7 +200,7 @@ class Launcher:
                 "ones ran with bounds checks alone."
             )
             return False
-        f.checked |= {(compiled, signature), (compiled, signature.pattern)}
+        f.checked |= {(compiled, signature, versions), (compiled, signature.pattern)}
         return True
 
     def _check(self, f: Function, new: _Plan, site: Site) -> Report | None:
@@ -248,8 +279,8 @@ class Launcher:
         if arena:
             values |= {POINTEES: arena.array, EXTENTS: arena.table}
         for name, candidates in types.items():
-            if a := allocations.get(name):
-                values[name] = memory.typed(a, _element(candidates, a.size).numpy)
+            if held := allocations.get(name):
+                values[name] = memory.typed(held, _element(candidates, held.size).numpy)
             else:
                 values[name] = device_array.empty(rt.backend, (0,), candidates[0].numpy)
         for name, texture in textures.items():
@@ -267,7 +298,7 @@ class Launcher:
         call = plan(f.bound[key], values, *shape[:2], rt.backend.name, shape.shared_bytes)
         arguments.call = call
         made_for = [(a, memory.on_device(a)) for a in allocations.values()]
-        return _Plan(call, arguments, made_for, arena, _uses(call, allocations, arena))
+        return _Plan(call, arguments, made_for, arena, data, _uses(call, allocations, arena))
 
     def _read(
         self, f: Function, data: bytes
@@ -277,8 +308,9 @@ class Launcher:
         values: dict[str, object] = {}
         roles: list[Role] = []
         for piece in f.kernel.pieces:
-            name, role = piece.name, None
-            value = np.frombuffer(data, piece.type.numpy, 1, piece.start)[0]
+            name = piece.name
+            role: Role = None
+            value = piece.value(data)
             address = int(value) if piece.type is ir.I64 else -1
             a, thing = rt.memory.find(address), rt.handles.get(address)
             if isinstance(thing, TextureObject) and thing.allocation.freed is None:
@@ -300,6 +332,12 @@ class Launcher:
                 values[name] = value
             roles.append(role)
         return arguments, values, tuple(roles), textures
+
+
+def _set_numbers(known: _Plan, f: Function, data: bytes) -> None:
+    scalars, known.data = known.call.binding.scalars, data
+    for piece in f.plain or ():
+        scalars[piece.name] = scalars[piece.name][0], piece.value(data).item()
 
 
 def _element(candidates: Sequence[ir.Scalar], size: int) -> ir.Scalar:

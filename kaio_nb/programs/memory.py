@@ -46,7 +46,8 @@ Kind = Literal["device", "managed", "pinned", "registered"]
 class Allocation:
     """`name` is a variable's. `array` has its bytes on the backend, and `shared` in the file.
 
-    One that `is_fresh` has yet to be filled, and one that `is_dirty` to be given back.
+    One that `is_fresh` has yet to be filled, and one that `is_dirty` to be given back. Its
+    `version` counts the times that it was seen to change.
     """
 
     address: int
@@ -59,6 +60,7 @@ class Allocation:
     shared: Bytes | None = None
     is_fresh: bool = False
     is_dirty: bool = False
+    version: int = 0
 
     @property
     def may_be_unset(self) -> bool:

@@ -75,6 +75,8 @@ class ProgramResult:
     def verdict(self) -> str:
         if count := len(self.findings):
             return f"{count} problem{'s' * (count > 1)} found."
+        if self.exit_status and not self.gaps:
+            return f"The program ended with status {self.exit_status}. The checker found nothing."
         return " ".join(self.gaps) or "No problems found."
 
     def report(self) -> str:

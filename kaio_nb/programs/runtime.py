@@ -127,7 +127,7 @@ class Runtime:
         data = np.empty(struct.calcsize(format), np.uint8)
         if data.size:
             self.memory.read(self._on_host(address, data.size), data)
-        return struct.unpack(format, data)
+        return struct.unpack(format, data.data)
 
     def _on_host(self, address: int, nbytes: int) -> int:
         if not address:
@@ -178,6 +178,7 @@ class Runtime:
             self.activities.append(Activity(*operation[:3], stream.name, start, self.now() - start))
         for use in uses:
             use.allocation.is_dirty |= use.writes
+            use.allocation.version += use.writes
             if self.checks and len(self.order.submitted) > 1:
                 with self.untimed():
                     race = self.order.race(use, work)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from kaio_nb import ir
-from kaio_nb.analysis.dependence import Dependence
+from kaio_nb.analysis.dependence import CONTROL, Dependence
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.compiled import Compiled
 from kaio_nb.support.bounded_cache import BoundedCache
@@ -31,18 +31,21 @@ class Signature(NamedTuple):
 class History:
     """`passed` has the launches that need no further check.
 
-    The `steering` parameters are the integers that decide an address, a branch or a check.
+    The `steering` parameters are the integers that decide an address, a branch or a check, and
+    `indexing` has the arrays whose contents decide an address.
     """
 
     def __init__(self, function: ir.Function) -> None:
         self.passed: BoundedCache[Signature, None] = BoundedCache(_MAX_REMEMBERED)
-        seeds: list[Hashable] = []
+        flow, accesses = Dependence(function.body), list(ir.accesses(function.body))
+        seeds: list[Hashable] = [o for s in accesses for o in ir.address_operands(s.access)]
+        indices = flow.sources(seeds, stop=CONTROL)
+        loads = (s.access.buffer for s in accesses if ir.defined(s) in indices)
+        self.indexing = sorted({buffer.name for buffer in loads if buffer.space == "global"})
         for s in ir.walk(function.body):
-            if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
-                seeds += ir.address_operands(s.access)
-            elif isinstance(s, (ir.If, ir.For, ir.Check, ir.Collective, ir.Intrinsic)):
+            if isinstance(s, (ir.If, ir.For, ir.Check, ir.Collective, ir.Intrinsic)):
                 seeds += ir.operands(s)[isinstance(s, ir.Collective) :]
-        sources = Dependence(function.body).sources(seeds)
+        sources = flow.sources(seeds)
         numbers = (p for p in function.params if isinstance(p, ir.ScalarParam))
         self.steering = [p.name for p in numbers if p.value.type.is_int and p.value in sources]
 

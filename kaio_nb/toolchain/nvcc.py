@@ -51,7 +51,7 @@ def path() -> str:
     if not re.search(rf"release {RELEASE}\.", version):
         message = f"a whole program needs nvcc {RELEASE}, and {found} is another release"
         raise BackendUnavailable(message, hint=_INSTALL)
-    return found
+    return str(found)
 
 
 def stamp() -> list[tuple[str, int]]:
@@ -61,20 +61,18 @@ def stamp() -> list[tuple[str, int]]:
 
 def runtime_library() -> str:
     """The file of the cudart that goes with nvcc."""
-    found = (
-        f for d in header_folders() for f in Path(d).parent.glob(f"lib*/libcudart.so.{RELEASE}")
-    )
+    folders = header_folders("cudart")
+    found = (f for d in folders for f in Path(d).parent.glob(f"lib*/libcudart.so.{RELEASE}"))
     if (file := next(found, None)) is None:
         raise BackendUnavailable(f"a whole program needs CUDA {RELEASE}'s runtime", hint=_INSTALL)
     return str(file)
 
 
 @cache
-def header_folders() -> list[str]:
-    """Those of NVIDIA's libraries that are installed apart from nvcc."""
+def header_folders(*names: str) -> list[str]:
+    """Of those among NVIDIA's libraries that are installed. Looking for another takes a while."""
     from cuda.pathfinder import find_nvidia_header_directory
 
-    names = ("cudart", "curand", "cublas", "cufft", "cusparse", "cusolver")
     return [*dict.fromkeys(filter(None, map(find_nvidia_header_directory, names)))]
 
 

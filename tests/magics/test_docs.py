@@ -1,6 +1,6 @@
 """Each page of the manual runs from top to bottom as a notebook.
 
-A block runs if it is Python or starts with `%%kernel`, unless `<!-- not run: why -->` is above it.
+A block runs if it is Python or starts with a magic, unless `<!-- not run: why -->` is above it.
 One that starts with `def` is a kernel, and is compiled.
 """
 
@@ -27,7 +27,7 @@ def examples(text):
     return [
         code
         for skipped, language, code in BLOCK.findall(text)
-        if not skipped and (language == "python" or code.startswith("%%kernel"))
+        if not skipped and (language == "python" or code.startswith(("%%kernel", "%%cuda")))
     ]
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -10,6 +11,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 import kaio_nb
 
+LESSONS = Path(__file__).parents[2] / "notebooks"
 PROGRAM = r"""#include <stdio.h>
 #include <unistd.h>
 __global__ void fill(int *x) {
@@ -89,3 +91,13 @@ def test_nbval_compares_output_status_and_findings(tmp_path):
     out = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert [f"Cell {n} PASSED" in out for n in range(6)] == [True] * 3 + [False] * 3, out
     assert "status: saved 0, now 1" in out and "now ['unwaited at line 12']" in out
+
+
+def test_the_lessons_exercise_has_three_findings_and_its_answer_none(nb, capsys):
+    lesson = nbformat.read(LESSONS / "14_whole_programs.ipynb", as_version=4)
+    (cell,) = (cell.source for cell in lesson.cells if "void square" in cell.source)
+    answer = (LESSONS / "solutions" / "14_whole_programs.md").read_text().splitlines()
+    old, new = ("\n".join(line[1:] for line in answer if line[:1] == sign) for sign in "-+")
+    assert len(nb.run(cell).record["findings"]) == 3
+    assert nb.run(cell.replace(old, new)).record["findings"] == []
+    assert capsys.readouterr().out.endswith("y[1000] is 1e+06\n")

@@ -103,6 +103,17 @@ SCENARIO(two_pointers_into_one_array) {
     assert(*total == 33);
 }
 
+__global__ void step(int *total, int k, float scale) { *total += k * scale + k * k; }
+SCENARIO(numbers_that_change_at_each_launch) {
+    int *total = managed<int>(1), expected = 0;
+    for (int k = -20; k < 20; k++) {
+        step<<<1, 1>>>(total, 30 * k, k);
+        expected += 30 * k * k + 900 * k * k;
+    }
+    cudaDeviceSynchronize();
+    assert(*total == expected);
+}
+
 SCENARIO(device_pointer_on_the_host) {
     float *d = floats();
     printf("%f\n", d[3]);  // device-pointer
@@ -358,6 +369,19 @@ SCENARIO(sum_never_cleared) {
     accumulate<<<1, 8>>>(total);
     cudaMemcpy(&h, total, sizeof h, D2H);
     printf("%g\n", h);
+}
+
+__global__ void scatter(const int *places, float *out) {
+    out[places[threadIdx.x]] = threadIdx.x;  // race in race_on_the_second_input
+}
+SCENARIO(race_on_the_second_input) {
+    int *places = managed<int>(2);
+    float *out = floats(2);
+    for (int second : {1, 0}) {
+        places[1] = second;
+        scatter<<<1, 2>>>(places, out);
+        cudaDeviceSynchronize();
+    }
 }
 
 __global__ void past_the_row(float *out) {

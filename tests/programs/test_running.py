@@ -36,7 +36,8 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "slow")) slow<<<100000, 32>>>((float *)x, 1 << 20);
     if (!strcmp(argv[1], "loop")) while (true) sleep(1);
     if (!strcmp(argv[1], "flood")) for (n = 0; n < 1000000; n++) puts("0123456789");
-    if (!strcmp(argv[1], "input") && scanf("%d", &n)) fprintf(stderr, "%d %s", 2 * n, argv[2]), exit(3);
+    if (!strcmp(argv[1], "input") && scanf("%d", &n))
+        fprintf(stderr, "%d %s", 2 * n, argv[2]), exit(3);
     if (!strcmp(argv[1], "huge")) printf("%d\n", cudaMalloc(&x, 1ull << 40));
     cudaFree(x);
 }

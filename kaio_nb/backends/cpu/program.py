@@ -63,7 +63,7 @@ class CpuProgram(Program):
         blocks = launch.grid[0] * launch.grid[1] * launch.grid[2]
         if self.code.is_tier_0:
             self._choose_tier(launch, blocks)
-        is_small = not self.polls and blocks * self.block_work <= _ALONE_WORK
+        is_small = not (self.polls or self.code.is_huge) and blocks * self.block_work <= _ALONE_WORK
         count = 1 if is_small or self.in_order else min(self.pool.size, blocks)
         chunk = blocks
         if self.waits:
@@ -95,7 +95,8 @@ class CpuProgram(Program):
     def _choose_tier(self, launch: Launch, blocks: int) -> None:
         """A block ends in the code that it began in, so a few long ones must not be in tier 0."""
         few = blocks < self.pool.size * _CHUNKS_PER_WORKER
-        if (self.polls and few) or blocks * math.prod(launch.block) > _MAX_TIER_0_THREADS:
+        is_long = (self.polls and few) or blocks * math.prod(launch.block) > _MAX_TIER_0_THREADS
+        if is_long and not self.code.is_huge:
             self.code.optimise()
         self.code.optimise_if_earned()
 
@@ -124,7 +125,7 @@ class CpuProgram(Program):
     ) -> None:
         """Native code holds an interrupt back, so this thread helps only in short slices."""
         blocks = words[abi.LIMIT]
-        helps = not self.polls and self.block_work <= _CHUNK_WORK
+        helps = not (self.polls or self.code.is_huge) and self.block_work <= _CHUNK_WORK
         workers: list[Worker] = []
 
         def hire(count: int) -> None:
@@ -144,8 +145,9 @@ class CpuProgram(Program):
                 quota = 2 * quota if self.code.charge(start) - start < _TICK_SECONDS / 2 else 1
             claimed, faulted, start = -1, math.inf, time.perf_counter()
             while not all(worker.wait(_TICK_SECONDS) for worker in workers):
+                start = self.code.charge(start)
                 if words[abi.NEXT] < words[abi.LIMIT]:
-                    self.code.optimise()
+                    self.code.optimise_if_earned()
                 if not self.waits:
                     continue
                 if words[abi.LIMIT] < blocks:

@@ -15,6 +15,7 @@ from kaio_nb.codegen.llvm import abi
 from kaio_nb.passes.lowering import status
 from kaio_nb.support.errors import BackendUnavailable
 
+_STACK_BYTES = 64 << 20  # for huge code in tier 0. Only the pages that are used take memory
 _KEPT_ARENA_BYTES = 1 << 22
 
 
@@ -41,7 +42,11 @@ class Worker:
         self.started = self.finished = 0
         self._jobs: queue.SimpleQueue[tuple[int, Callable[[], None] | None]] = queue.SimpleQueue()
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name="kaio_nb cpu", daemon=True).start()
+        usual = threading.stack_size(_STACK_BYTES)
+        try:
+            threading.Thread(target=self._serve, name="kaio_nb cpu", daemon=True).start()
+        finally:
+            threading.stack_size(usual)
 
     def start(self, job: Callable[[], None] | None) -> None:
         """None ends the thread."""

@@ -145,7 +145,7 @@ class _Unit:
         """The one type of number that a type is made of, if it is."""
         entry = self._entries.get(reference)
         if entry is None or entry.tag in _POINTERS:
-            return entry and ir.U64
+            return ir.U64 if entry else None
         given = entry.attributes
         if given.get(_NAME) in _HALVES:
             return _HALVES[given[_NAME]]

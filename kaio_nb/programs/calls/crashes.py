@@ -9,7 +9,7 @@ from kaio_nb.programs.calls.context import Context, call
 from kaio_nb.programs.copies import report_short_copies
 
 _RETRY, _DIE = 0, 1
-_CAUSES = {
+_CAUSES: dict[int, str] = {
     SIGABRT: "the program aborts: an assertion failed, nothing caught an exception, or the host's "
     "heap is damaged",
     SIGFPE: "the host divides an integer by zero",

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from kaio_nb import ir
 from kaio_nb.arrays import device_array
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.backends.devices import wait_for
@@ -23,9 +23,8 @@ from kaio_nb.programs.runtime import Operation
 from kaio_nb.programs.streams import Use
 
 DType = np.dtype[Any]
-_LETTERS = {"H": np.dtype("f2"), "S": np.dtype("f4"), "D": np.dtype("f8")}
 # By cudaDataType, and by cublasComputeType_t the type of alpha and beta where it is not float.
-_TYPES: dict[int, Any] = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 10: "i4", 14: ml_dtypes.bfloat16}
+_TYPES = {0: ir.F32, 1: ir.F64, 2: ir.F16, 3: ir.I8, 10: ir.I32, 14: ir.BF16}
 _FACTORS = {64: "f2", 65: "f2", 70: "f8", 71: "f8", 72: "i4", 73: "i4"}
 _NOT_SUPPORTED = 15
 
@@ -176,12 +175,12 @@ def cublasGemmStridedBatchedEx(rt: Context, handle: int, *arguments: int) -> int
     if not {a_type, b_type, c_type} <= _TYPES.keys() or a_type != b_type:
         rt.log.report("unsupported", "kaio_nb's cuBLAS lacks these data types", rt.site)
         return _NOT_SUPPORTED
-    dtype, factor = np.dtype(_TYPES[a_type]), np.dtype(_FACTORS.get(compute, "f4"))
+    dtype, factor = _TYPES[a_type].numpy, np.dtype(_FACTORS.get(compute, "f4"))
     factors = [
         _matrices("A", a, dtype, (count, m, k), lda, a_step, flips_a),
         _matrices("B", b, dtype, (count, k, n), ldb, b_step, flips_b),
     ]
-    out = _matrices("C", c, np.dtype(_TYPES[c_type]), (count, m, n), ldc, c_step, 0)
+    out = _matrices("C", c, _TYPES[c_type].numpy, (count, m, n), ldc, c_step, 0)
     _submit(rt, handle, out, factors, _number(rt, alpha, factor), _number(rt, beta, factor))
     return None
 
@@ -265,10 +264,10 @@ for _letter, _type, _compute in (("H", 2, 64), ("S", 0, 68), ("D", 1, 70)):
         ("gemmStridedBatched", cublasGemmStridedBatchedEx, 18),
     ):
         call(f"cublas{_letter}{_name}", arity=_arity)(partial(_typed, _general, _type, _compute))
-for _letter in "SD":
+for _letter, _scalar in (("S", ir.F32), ("D", ir.F64)):
     for _handler, _arity in ((_gemv, 12), (_axpy, 7), (_scal, 5), (_dot, 7)):
         _name = f"cublas{_letter}{_handler.__name__[1:]}"
-        call(_name, arity=_arity)(partial(_handler, _LETTERS[_letter]))
+        call(_name, arity=_arity)(partial(_handler, _scalar.numpy))
 
 
 @call()
