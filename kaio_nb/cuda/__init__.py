@@ -3,53 +3,28 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 from typing import Any
 
-from kaio_nb.backends.devices import synchronize
-from kaio_nb.cuda.arrays import (
-    as_cuda_array,
-    device_array,
-    device_array_like,
-    is_cuda_array,
-    pinned,
-    pinned_array,
-    pinned_array_like,
-    to_device,
-)
-from kaio_nb.cuda.decorators import jit
-from kaio_nb.cuda.devices import (
-    default_stream,
-    detect,
-    event,
-    event_elapsed_time,
-    get_current_device,
-    is_available,
-    stream,
-)
 from kaio_nb.cuda.types import device_name
 
-__all__ = [
-    "as_cuda_array",
-    "default_stream",
-    "detect",
-    "device_array",
-    "device_array_like",
-    "event",
-    "event_elapsed_time",
-    "get_current_device",
-    "is_available",
-    "is_cuda_array",
-    "jit",
-    "pinned",
-    "pinned_array",
-    "pinned_array_like",
-    "stream",
-    "synchronize",
-    "to_device",
-]
+# The host's names are those in the `__all__` of these. Any other is for use in a kernel.
+_PARTS = ("decorators", "arrays", "devices")
+
+
+def _parts() -> list[ModuleType]:
+    return [importlib.import_module(f"{__name__}.{part}") for part in _PARTS]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "random":
-        return importlib.import_module(f"{__name__}.random")
-    return device_name(f"cuda.{name}")
+    if name == "__all__":
+        return [name for part in _parts() for name in part.__all__]
+    if name in (*_PARTS, "random"):
+        return importlib.import_module(f"{__name__}.{name}")
+    part = next((part for part in _parts() if name in part.__all__), None)
+    globals()[name] = getattr(part, name) if part else device_name(f"cuda.{name}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__getattr__("__all__"))

@@ -15,6 +15,17 @@ from kaio_nb.arrays.interop import Array
 from kaio_nb.backends import devices
 from kaio_nb.runtime.arrays import to_device as copy_to_device
 
+__all__ = [
+    "as_cuda_array",
+    "device_array",
+    "device_array_like",
+    "is_cuda_array",
+    "pinned",
+    "pinned_array",
+    "pinned_array_like",
+    "to_device",
+]
+
 
 class DeviceNDArray(DeviceArray):
     """A device array with numba's methods."""

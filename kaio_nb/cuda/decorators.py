@@ -12,6 +12,8 @@ from kaio_nb.cuda.types import spelling
 from kaio_nb.frontends.python import from_function
 from kaio_nb.support.errors import CompileError, LaunchError
 
+__all__ = ["jit"]
+
 # These only tune numba's compiler, or ask for checks that are always on here.
 _IGNORED = {
     "cache", "debug", "fastmath", "forceinline", "inline", "launch_bounds", "lineinfo", "lto",

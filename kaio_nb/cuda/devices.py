@@ -14,6 +14,17 @@ from kaio_nb.backends.devices import synchronize
 from kaio_nb.backends.protocol import DeviceEvent
 from kaio_nb.support.errors import BackendUnavailable, LaunchError
 
+__all__ = [
+    "default_stream",
+    "detect",
+    "event",
+    "event_elapsed_time",
+    "get_current_device",
+    "is_available",
+    "stream",
+    "synchronize",
+]
+
 
 def is_available() -> bool:
     """Whether kernels can run, on a GPU or not."""
