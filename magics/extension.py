@@ -118,7 +118,7 @@ class KernelMagics(Magics):
     @argument("--grid", metavar="G", help="Blocks: 4, or 4,4, or (n + 255) // 256. Else inferred.")
     @argument("--block", metavar="B", help="Threads in a block. Else 256, (16, 16) or (8, 8, 4).")
     @argument("--backend", metavar="NAME", help="auto, or one that %%kernel_info lists.")
-    @argument("--lang", metavar="NAME", help="python, rust, cuda or ptx. Else detected.")
+    @argument("--lang", metavar="NAME", help="python, rust, cuda, triton or ptx. Else detected.")
     @argument("--entry", metavar="NAME", help="The kernel to launch; 'k<32>' for a template.")
     @argument("--exercise", metavar="NAME", help="Try the kernel on this Exercise's inputs.")
     @argument("--shared-bytes", metavar="N", help="The size of dynamic shared memory.")

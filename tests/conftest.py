@@ -5,7 +5,7 @@ So a skip is news: something that is here could not run a case.
 """
 
 import functools
-import importlib
+import importlib.util
 import inspect
 import os
 import shutil
@@ -50,6 +50,9 @@ TOOLS = {
     "tests/codegen/shader/test_spirv.py": "spirv-val",
     "tests/conformance/test_ptxas.py": "ptxas",
     "tests/frontends/cuda_c/": "NVRTC",
+    "tests/frontends/triton/": "Triton",
+    "tests/magics/test_docs.py::test_examples_run[triton.md]": "Triton",
+    "tests/magics/test_triton.py": "Triton",
     "tests/magics/test_programs.py": "nvcc",
     "tests/programs/": "nvcc",
 }
@@ -81,6 +84,8 @@ def _has_tool(name):
             nvcc.require()
         elif name == "hiprtc":
             hiprtc.compile_program("__global__ void k() {}", "gfx90a")
+        elif name == "Triton":
+            return importlib.util.find_spec("triton") is not None
         elif name == "ptxas":
             importlib.import_module("nvidia.cuda_nvcc")
         else:

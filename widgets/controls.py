@@ -13,6 +13,7 @@ from kaio_nb import backends, codegen
 from kaio_nb.cell.experiments import Experiments
 from kaio_nb.cell.plan import Compiled
 from kaio_nb.cell.view import Settings
+from kaio_nb.frontends.triton import STAGES
 from kaio_nb.support.errors import KernelError
 
 from .listing import code_html
@@ -38,7 +39,8 @@ class Tabs:
         self._layout = ipw.Layout()
         self._home = names[0]
         self._pages: dict[str, str] = {}
-        self.tabs = self._make(ipw.ToggleButtons, "kn-tabs", options=[*names, *codegen.REGISTRY])
+        targets = [*STAGES * (listings.language == "triton"), *codegen.REGISTRY]
+        self.tabs = self._make(ipw.ToggleButtons, "kn-tabs", options=[*names, *targets])
         self.tabs.observe(self._show_page, "value")
         self.page = self._make(ipw.HTML, "kn-page")
         style = self._make(ipw.HTML, "kn-style", value=style_tag("controls"))
@@ -83,7 +85,7 @@ class Tabs:
     def _build(self, tab: str) -> str:
         code = self._listings.code(self._settings(), tab)
         listing = code_html(code.source, code.language, code.listing, tab)
-        editable = tab == "ptx" and code.language != "ptx"
+        editable = tab == "ptx" and code.language not in ("ptx", "triton")
         edit = _edit_html(self._listings.ptx_cell(self._settings())) if editable else ""
         return card(listing, edit, styled=False)
 
@@ -130,6 +132,8 @@ class Controls(Tabs):
         )
         self.undo.disabled = not self._actions.can_undo
         fields = [self.grid, self.block, self.backend, *self.constants.values()]
+        if not settings.block:  # Triton's follows from num_warps.
+            fields.remove(self.block)
         for field in fields:
             field.observe(self._on_change, "value")
         bar = self._make(ipw.HBox, "kn-bar", children=[*fields, self.run, self.keep, self.undo])

@@ -34,7 +34,7 @@ _COLOURS = {
     token.Name.Function: GREEN,
     token.Name.Label: PURPLE,
 }
-_LEXER_NAMES = {"hip": "cuda", "metal": "cpp", "cuda_c": "cuda"}
+_LEXER_NAMES = {"hip": "cuda", "metal": "cpp", "cuda_c": "cuda", "triton": "python"}
 
 # Where a text has none of these, each of its lines stands alone.
 _JOINS_LINES = {"ptx": re.compile(r"/\*"), "python": re.compile(r"'''|\"\"\"|\\$|\{[^}]*$")}

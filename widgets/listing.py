@@ -79,6 +79,7 @@ def abridged(listing: Listing) -> tuple[tuple[Line, ...], str]:
 
 def _title(name: str) -> str:
     titles = {"python": "Python", "rust": "Rust", "cuda": "CUDA C", "metal": "Metal"}
+    titles |= {"triton": "Triton", "ttir": "Triton IR", "ttgir": "Triton GPU IR"}
     return titles.get(name, "SPIR-V" if name == "spirv" else name.upper())
 
 

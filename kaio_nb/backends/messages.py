@@ -150,6 +150,8 @@ def _hint(
             return f"{cause}; count from the end with `{length} - {text[1:]}`"
         guard = f"; guard the access with `{branch.format(f'{text} >= 0')}`" if computed else ""
         return f"{'the index is negative' if index < -extent else cause}{guard}"
+    if language == "triton":
+        return "each load and store needs a `mask` that leaves out the offsets past the array's end"
     if space == "shared" and access.buffer.shape is None:
         return (
             f"the launch has {launch.shared_bytes} bytes of dynamic shared memory; "

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from kaio_nb import api
+from kaio_nb import api, frontends
 from kaio_nb.api import Kernel
 from kaio_nb.cell.host import CallSites, may_change_objects
 from kaio_nb.cell.line import normal, outside_names, words
 from kaio_nb.cell.owners import copied_from
 from kaio_nb.cell.parse import Options
 from kaio_nb.cell.shell import Shell
-from kaio_nb.frontends.protocol import NO_DEFAULT
+from kaio_nb.frontends.protocol import NO_DEFAULT, Module
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.specialiser import Specialiser
 from kaio_nb.support.errors import KernelError, LaunchError
@@ -39,9 +39,9 @@ class Bindings:
         self._seen: dict[str, list[object]] = {}  # what the names in each expression stood for
         for name in options.bindings:
             # The Python in a cell may define what its bindings name, so they get a second chance.
-            with contextlib.suppress(*[LaunchError] * (language == "python")):
+            with contextlib.suppress(*[LaunchError] * (language in frontends.IN_PYTHON)):
                 self._evaluate(name)
-        self.module, self.kernels = api.load(
+        self.module, self.kernels = load(
             text, self.scope, language, options.entry or None, self.given, "<cell>"
         )
         kernels = {name.partition("<")[0]: kernel for name, kernel in self.kernels.items()}
@@ -153,6 +153,23 @@ class Bindings:
         return self.options.shape_names() - vars(self.options).keys()
 
 
+def load(
+    text: str,
+    scope: Mapping[str, object],
+    language: str,
+    entry: str | None,
+    constants: Mapping[str, object],
+    name: str,
+) -> tuple[Module, dict[str, Kernel]]:
+    """As `api.load`, but Triton's kernels are launched in Triton's way."""
+    module, kernels = api.load(text, scope, language, entry, constants, name)
+    if language == "triton":
+        from kaio_nb.triton import TritonKernel
+
+        kernels = {n: TritonKernel(module, k.definition, k.constants) for n, k in kernels.items()}
+    return module, kernels
+
+
 def passed_names(kernel: Specialiser) -> list[str]:
     """The parameters that are not compiled in."""
     return [parameter.name for parameter in kernel.parameters if parameter.kind != "const"]
@@ -183,7 +200,7 @@ def expressions_of(call: Call, scope: Mapping[str, object]) -> dict[str, str]:
     """For a launch that was written out: the `name=` bindings that would pass the same values."""
     expressions = {}
     for name, value in call.arguments.items():
-        if scope.get(normal(name), NO_DEFAULT) is value:
+        if scope.get(normal(name), NO_DEFAULT) is value or " " in name:  # or no name of the user's
             continue
         if name in call.arrays:
             holders = (n for n, v in scope.items() if v is value and not n.startswith("_"))

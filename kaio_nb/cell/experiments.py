@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kaio_nb import api, backends, ir
+from kaio_nb import backends, ir
 from kaio_nb.api import Kernel
 from kaio_nb.arrays.interop import Array as DeviceOrHost
 from kaio_nb.arrays.interop import identity
 from kaio_nb.cell import render, results
-from kaio_nb.cell.bind import value_text
+from kaio_nb.cell.bind import load, value_text
 from kaio_nb.cell.checks import checked_call, compiling_meanwhile
 from kaio_nb.cell.execute import Launched
 from kaio_nb.cell.line import normal
 from kaio_nb.cell.owners import Owner, arrays_among, find_owner
 from kaio_nb.cell.parse import Options
-from kaio_nb.cell.plan import front_code, listed, ptx_cell
+from kaio_nb.cell.plan import front_code, listed, listing_of, ptx_cell
 from kaio_nb.cell.recording.fingerprint import Array
 from kaio_nb.cell.recording.version_1 import fingerprint
 from kaio_nb.cell.retention import Rerun, Session
@@ -95,8 +95,12 @@ class Experiments:
         call, options, constants = self._cell.call, self._cell.options, self._cell.constants
         editable = [n for n, v in constants.items() if n.isidentifier() and _is_plain(v)]
         texts = {name: value_text(constants[name]) for name in editable[:_MAX_CONSTANTS]}
-        block = options.block or shape_text(call.block)
+        block = "" if self.language == "triton" else options.block or shape_text(call.block)
         return Settings(options.grid, block, call.backend.name, texts)
+
+    @property
+    def language(self) -> str:
+        return self._cell.call.kernel.module.language
 
     @property
     def axes(self) -> int:
@@ -209,7 +213,7 @@ class Experiments:
     def code(self, settings: Settings | None, target: str) -> Code:
         call, options = self._plan(settings)
         module = call.kernel.module
-        listing = listed(call, options, self._run.report).listing(target, options.arch_of(target))
+        listing = listing_of(listed(call, options, self._run.report), options, target)
         return Code(module.source, module.language, listing, target)
 
     def ptx_cell(self, settings: Settings | None) -> str:
@@ -350,7 +354,7 @@ class Experiments:
         kernel = self._cell.call.kernel
         module, entry = kernel.module, self._cell.options.entry or None
         constants = {**kernel.constants, **constants}
-        module, kernels = api.load(
+        module, kernels = load(
             module.source.text, self._scope, module.language, entry, constants, module.source.name
         )
         module.hosted()

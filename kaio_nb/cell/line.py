@@ -117,7 +117,7 @@ def words(text: str) -> set[str]:
 
 def spelt_as_in(source: str, language: str, text: str) -> str:
     """`text` with each name as the front end will have it. Only Python's normalises names."""
-    if language == "python" or (text.isascii() and source.isascii()):
+    if language in ("python", "triton") or (text.isascii() and source.isascii()):
         return normal(text)
     known = outside_names(source, language)
     spellings = {normal(word): word for word in sorted(known)}
@@ -128,6 +128,8 @@ def spelt_as_in(source: str, language: str, text: str) -> str:
 
 def outside_names(source: str, language: str) -> set[str]:
     """The names that a cell's functions may take from outside."""
+    if language == "triton":  # whose compiler reads them from the notebook, and not from the line
+        return set()
     if language == "python":
         return set(_free_names(ast.parse(source)))
     return words(_NOT_CODE.sub(" ", source))

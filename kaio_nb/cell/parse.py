@@ -9,15 +9,19 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from kaio_nb import codegen, frontends
 from kaio_nb.api import Kernel
 from kaio_nb.cell.line import flags, line_error, normal, spelt_as_in, split, words
 from kaio_nb.cell.shell import Shell
 from kaio_nb.cell.view import shape_text
+from kaio_nb.frontends.triton import STAGES
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.support.errors import LaunchError
+
+if TYPE_CHECKING:
+    from kaio_nb.triton import TritonKernel
 
 _MAGIC = re.compile(r"^[%!][A-Za-z].*", re.MULTILINE)
 _HELP = "`%%kernel?` lists the options"
@@ -83,6 +87,8 @@ class Options:
         if not expression:
             return None
         value = self.evaluate(expression, scope)
+        if callable(value):  # as in Triton, a function of the arguments
+            value = self.evaluate(f"({expression})(_)", {**scope, "_": scope})
         sizes = value if isinstance(value, (tuple, list)) else [value]
         return tuple(self._integer(size, f"--{flag}", expression) for size in sizes)
 
@@ -96,6 +102,8 @@ class Options:
         shared_bytes = (
             self._integer(self.evaluate(text, scope), "--shared-bytes", text) if text else 0
         )
+        if kernel.module.language == "triton":
+            arguments, block, shared_bytes = cast("TritonKernel", kernel).shaped(arguments, block)
         backend = self.backend or None
         return plan(kernel, arguments, grid, block, backend, shared_bytes, self.checked)
 
@@ -109,6 +117,8 @@ class Options:
             "shared_bytes": str(call.shared_bytes or ""),
             "checked": call.checked,
         }
+        if call.kernel.module.language == "triton":  # They follow from num_warps and num_stages.
+            del shapes["block"], shapes["shared_bytes"]
         if len(call.kernel.module.kernels) > 1:
             shapes["entry"] = call.kernel.name
         given = {**self.given, **{n: v for n, v in shapes.items() if v is not True}}
@@ -146,12 +156,15 @@ class Options:
 
 def parse(text: str, options: Options, shell: Shell) -> tuple[str, str, Options]:
     """The source, its language, and the options with their names as that front end has them."""
-    if options.show != "none":
-        codegen.writer(options.show)
     language = options.lang or frontends.detect(text)
+    if options.show != "none" and not (language == "triton" and options.show in STAGES):
+        codegen.writer(options.show)
+    if language == "triton" and (options.tune or options.exercise):
+        flag = "--tune" if options.tune else "--exercise"
+        raise options.error(f"{flag} does not take a Triton kernel", flag)
     bindings = {spelt_as_in(text, language, n): value for n, value in options.bindings.items()}
     options = replace(options, bindings=bindings, entry=spelt_as_in(text, language, options.entry))
-    if language == "python" and _MAGIC.search(text):
+    if language in frontends.IN_PYTHON and _MAGIC.search(text):
         try:
             ast.parse(text)  # If this works, such a line is inside a string or brackets.
         except SyntaxError:

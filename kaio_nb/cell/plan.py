@@ -17,6 +17,7 @@ from kaio_nb.cell.parse import Options
 from kaio_nb.cell.view import Code, Settings
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.frontends.protocol import Module
+from kaio_nb.frontends.triton import STAGES
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.inference import ShapeNeeded
 from kaio_nb.runtime.specialiser import Specialiser
@@ -55,6 +56,10 @@ class Compiled:
     warning: str = ""
     notes: Sequence[str] = ()
     copied = 0
+
+    @property
+    def language(self) -> str:
+        return self.module.language
 
     def arrays(self) -> Sequence[tuple[Array, Owner | None]]:
         return self.held
@@ -161,13 +166,20 @@ def listed(call: Call, options: Options, report: Report | None) -> Call:
     return replace(call, checked=False) if is_native else call
 
 
+def listing_of(call: Call, options: Options, target: str) -> Listing:
+    """Of a Triton kernel, what Triton's compiler made where it has such a stage."""
+    if call.kernel.module.language == "triton" and target in (*STAGES, "ptx", "sass"):
+        return call.kernel.listing(target, examples=call.arguments)
+    return call.listing(target, options.arch_of(target))
+
+
 def front_code(call: Call, options: Options) -> tuple[Code | None, list[str]]:
     """The source beside the listing that the panel opens on, and any notes."""
     if (target := options.show) == "none":
         return None, []
     code = Code(call.kernel.module.source, call.kernel.module.language, None, target)
     try:
-        return replace(code, listing=call.listing(target, options.arch_of(target))), []
+        return replace(code, listing=listing_of(call, options, target)), []
     except BackendUnavailable as error:  # The launch stands, though a tool for its listing lacks.
         return code, [f"There is no listing: {error.message}. {error.hint}"]
 

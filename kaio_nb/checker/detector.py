@@ -94,6 +94,10 @@ class Subject:
 
     def spell(self, name: str) -> str:
         """An operation's name in the dialect that the user writes."""
+        if self.dialect == "triton":
+            return (
+                f"tl.{name.replace('exch', 'xchg')}" if "atomic" in name else "tl.debug_barrier()"
+            )
         if self.dialect in _DIALECTS:
             return _SPELLINGS[name][_DIALECTS.index(self.dialect)]
         return "bar_sync()" if (name, self.dialect) == ("sync_threads()", "rust") else name

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from kaio_nb.frontends.protocol import FrontEnd
 
 # Each language's package.
-REGISTRY = {"python": "python", "rust": "rust", "ptx": "ptx", "cuda": "cuda_c"}
+REGISTRY = {"python": "python", "rust": "rust", "ptx": "ptx", "cuda": "cuda_c", "triton": "triton"}
+# Those whose cells are Python, and may hold other code than kernels.
+IN_PYTHON = ("python", "triton")
 
 _LINE = r"^[ \t]*"
 _DIRECTIVE = r"(?:[ \t]*(?:include[ \t]*[<\"]|define[ \t]+[A-Z_]|pragma[ \t])|define[ \t])"
@@ -23,6 +25,7 @@ _DIRECTIVE = r"(?:[ \t]*(?:include[ \t]*[<\"]|define[ \t]+[A-Z_]|pragma[ \t])|de
 _MARKS = (
     ("ptx", _LINE + r"\.(version\s+\d|target\s+sm_|visible\s+\.|entry\s+[\w$%])"),
     ("cuda", r"(?<![\w.])__(global|device|constant)__\b"),
+    ("triton", _LINE + r"@[ \t]*triton\.jit\b"),
     ("python", _LINE + r"def\s+\w+\s*[(\[]"),
     ("cuda", _LINE + r"\#" + _DIRECTIVE),
     (
@@ -37,7 +40,7 @@ _MARKS = (
         r"|inline|extern)[ \t]+\w)",
     ),
 )
-# The comments and strings of all four languages. Each is read once, even if it never closes.
+# The comments and strings of all the languages. Each is read once, even if it never closes.
 _NOT_CODE = re.compile(
     rf"""//[^\n]* | /\*.*?(?:\*/|\Z) | \#(?!!?\[|{_DIRECTIVE})[^\n]* | \\.
     | \"\"\".*?(?:\"\"\"|\Z) | \'\'\'.*?(?:\'\'\'|\Z)
@@ -53,7 +56,7 @@ def detect(text: str) -> str:
     code = _NOT_CODE.sub(lambda found: found["quote"] or " ", text)
     found = (language for language, mark in _MARKS if re.search(mark, code, re.MULTILINE))
     language = next(found, "python")
-    return "python" if language == "python" or _is_python(text) else language
+    return language if language in IN_PYTHON or not _is_python(text) else "python"
 
 
 def _is_python(text: str) -> bool:

@@ -50,6 +50,7 @@ class _Counted:
         self.skips = any(isinstance(s, ir.Continue) and s.label is loop.label for s in statements)
         self.writes = Counter(s.slot for s in statements if isinstance(s, ir.Write))
         self.varying = {ir.defined(s) for s in statements}
+        self.varying.update(d for s in statements if isinstance(s, ir.Intrinsic) for d in s.dests)
         self.invariants: list[ir.Statement] = []
         self.sums: dict[ir.Operand, _Sum] = {}
         self.steps: dict[ir.Slot, _Sum] = {}

@@ -15,6 +15,7 @@ from kaio_nb.ir.intrinsics import depth_of
 
 _FACTORS = {"f16": ir.F16, "bf16": ir.BF16, "tf32": ir.F32, "s8": ir.I8}
 _SHARED = "shared shared::cta"
+_SATURATING = "sync aligned row col satfinite"
 _TF32_UNIT = 1 << 13
 
 
@@ -37,15 +38,33 @@ def _factor(m: Machine, registers: Sequence[Operand], type: ir.Scalar) -> list[i
 @row("mma", "f16", "f16", "f16", "f16", operands=4, modifiers="sync aligned row col m16n8k16")
 @row("mma", "f32", "bf16", "bf16", "f32", operands=4, modifiers="sync aligned row col m16n8k16")
 @row("mma", "f32", "tf32", "tf32", "f32", operands=4, modifiers="sync aligned row col m16n8k8")
-@row("mma", "s32", "s8", "s8", "s32", operands=4, modifiers="sync aligned row col m16n8k32")
+@row("mma", "s32", "s8", "s8", "s32", operands=4, modifiers=f"{_SATURATING} m16n8k32")
 def multiply(m: Machine, i: Instruction) -> None:
     m.is_emulated |= type_of(i) is ir.F16
     counts = type_of(i).size, 4, 2, type_of(i).size
     d, a, b, c = (m.items(x, count) for x, count in zip(i.operands, counts, strict=True))
-    multiply_tile(m, _FACTORS[i.types[1]], d, a, b, c)
+    multiply_tile(m, _FACTORS[i.types[1]], d, a, b, c, saturates="satfinite" in i.modifiers)
 
 
-def multiply_tile(m: Machine, type: ir.Scalar, *registers: Sequence[Operand]) -> None:
+@row("mma", "f64", "f64", "f64", "f64", operands=4, modifiers="sync aligned row col m8n8k4")
+def multiply_doubles(m: Machine, i: Instruction) -> None:
+    """Lane 4 * r + k has a[r, k] and b[k, r], and the sums in columns 2 * k and 2 * k + 1."""
+    m.is_emulated = True
+    _require_whole_warp(m)
+    a, b = (m.get(m.items(operand, 1)[0], ir.F64) for operand in i.operands[1:3])
+    sums, lane = [m.get(c, ir.F64) for c in m.items(i.operands[3], 2)], m.op("lane_id")
+    first_row, first_column = m.op("and", lane, -4), m.op("mul", m.op("and", lane, 3), 8)
+    for k in range(4):
+        left = m.op("shfl_idx", a, m.op("add", first_row, k))
+        rights = [m.op("shfl_idx", b, m.op("add", first_column, k + at)) for at in (0, 4)]
+        sums = [m.op("fma", left, right, c) for right, c in zip(rights, sums, strict=True)]
+    for register, value in zip(m.items(i.operands[0], 2), sums, strict=True):
+        m.put(register, value)
+
+
+def multiply_tile(
+    m: Machine, type: ir.Scalar, *registers: Sequence[Operand], saturates: bool = False
+) -> None:
     """d = a @ b + c, for 16 rows and 8 columns. Two registers hold f16 sums, which round once."""
     (d, a, b, c), total = registers, ir.F32 if type.is_float else ir.I32
     if m.context.signature is None:  # our own kernels are refused such a block
@@ -54,10 +73,15 @@ def multiply_tile(m: Machine, type: ir.Scalar, *registers: Sequence[Operand]) ->
         sums = [m.cast(half, total) for half in _factor(m, c, ir.F16)]
     else:
         sums = [m.get(register, total) for register in c]
-    args = *sums, *_factor(m, (a[0], a[2], a[1], a[3]), type), *_factor(m, b, type)
+    start = [ir.const(total, 0)] * len(sums) if saturates else sums
+    args = *start, *_factor(m, (a[0], a[2], a[1], a[3]), type), *_factor(m, b, type)
     dests = tuple(ir.Temp(total) for _ in sums)
     m.emit(ir.Intrinsic(dests, "mma", args, m.span, (16, 8, depth_of(type))))
     values: Sequence[ir.Operand] = dests
+    if saturates:  # The products of one tile cannot overflow by themselves.
+        pairs = zip(sums, dests, strict=True)
+        exact = (m.op("add", *(m.cast(v, ir.I64) for v in pair)) for pair in pairs)
+        values = [m.cast(m.op("min", m.op("max", v, total.min), total.max), total) for v in exact]
     if len(d) == 2:
         values = [pack(m, [m.cast(v, ir.F16) for v in pair]) for pair in (dests[:2], dests[2:])]
     for register, value in zip(d, values, strict=True):

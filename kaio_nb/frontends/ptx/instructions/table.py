@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kaio_nb import ir
 from kaio_nb.frontends.ptx.machine import Machine
@@ -46,6 +46,9 @@ def row(
 
 def execute(m: Machine, i: Instruction) -> None:
     m.span = m.context.span(i.place)
+    if "L2::cache_hint" in i.modifiers:  # It changes no value, and its policy is the last operand.
+        modifiers = tuple(name for name in i.modifiers if name != "L2::cache_hint")
+        i = replace(i, modifiers=modifiers, operands=i.operands[:-1])
     for candidate in _TABLE.get(i.opcode, ()):
         if (
             len(i.types) == len(candidate.types)
