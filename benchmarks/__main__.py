@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import cpu, cuda, launches, matrices, notebook, operations, webgpu
+from benchmarks import arrays, cpu, cuda, launches, matrices, notebook, operations, webgpu
 
 
 def main() -> None:
@@ -29,6 +29,7 @@ def main() -> None:
     if options.backend is None and not options.kernels:
         matrices.main()
         operations.main([])
+        arrays.main()
         launches.main()
         notebook.main()
 

@@ -28,6 +28,7 @@ IS_SWEEP = bool(os.environ.get("KAIO_TEST_ALL"))
 _CASE = "tests/conformance/test_backends.py::test_case[cuda-"
 # With no NVIDIA GPU, one in so many of the cuda tests under each path runs on the stand-in.
 ON_THE_STAND_IN = {
+    "tests/arrays/test_computing.py": 20,
     "tests/arrays/": 1,
     "tests/backends/cuda/": 1,
     # Not warps, atomics or matrices, which our reader makes into very large kernels.
@@ -49,6 +50,7 @@ TOOLS = {
     "tests/codegen/cpp/test_hip_by_hiprtc.py": "hiprtc",
     "tests/codegen/shader/test_spirv.py": "spirv-val",
     "tests/conformance/test_ptxas.py": "ptxas",
+    "tests/emulate/test_cupy.py::test_cuda_c": "NVRTC",
     "tests/frontends/cuda_c/": "NVRTC",
     "tests/frontends/triton/": "Triton",
     "tests/magics/test_docs.py::test_examples_run[triton.md]": "Triton",

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import pkgutil
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from kaio_nb import ir
 from kaio_nb.arrays import dlpack, layout
+from kaio_nb.arrays.computing import Computing
 from kaio_nb.arrays.layout import Shape
 from kaio_nb.backends.devices import wait_for
 from kaio_nb.backends.protocol import Backend, Bytes, Memory, Pointer
@@ -19,22 +22,29 @@ from kaio_nb.support import profiler
 from kaio_nb.support.errors import LaunchError
 from kaio_nb.support.source import Span
 
+A = TypeVar("A", bound="DeviceArray")
+
 ALIGNMENT = 16  # no code is specialised on more of an address than this
 _UNSET_BYTES = np.uint32(ir.UNSET_WORD).tobytes()
+_PUBLISHED: WeakKeyDictionary[Memory, tuple[Backend, int, np.dtype[Any]]] = WeakKeyDictionary()
 
 
-class DeviceArray:
+class DeviceArray(Computing):
     """An array in a backend's memory, made by `kaio_nb.to_device`. `numpy()` copies it back.
 
     It has `shape`, `strides`, `dtype`, `ndim`, `size`, `nbytes` and `backend`. Slices, `T` and
-    `reshape` are views; a single element is copied to or from the host. torch and cupy can use it
-    in place.
+    `reshape` are views; a single element is copied to or from the host. Arithmetic, numpy's ufuncs,
+    reductions and `@` run on its device. torch and cupy can use it in place.
     """
 
     __slots__ = (
         "__weakref__", "_address", "_backend", "_form", "_pointer", "_writeable", "dtype", "shape",
         "strides",
     )  # fmt: skip
+
+    _poses_as_cuda = (
+        False  # for a lesson that hands its arrays from one emulated library to another
+    )
 
     def __init__(
         self,
@@ -75,6 +85,25 @@ class DeviceArray:
     def T(self) -> DeviceArray:
         return self._view(0, self.shape[::-1], self.strides[::-1])
 
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def flags(self) -> Any:
+        """numpy's, of an array with this layout."""
+        return self._outline().flags
+
+    @property
+    def real(self) -> DeviceArray:
+        return self._part(0) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> DeviceArray:
+        if self.dtype.kind == "c":
+            return self._part(1)
+        return self._beside(np.zeros(self.shape, self.dtype))
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a 0-d array has no length")
@@ -94,13 +123,28 @@ class DeviceArray:
         new = np.broadcast_to(0, (self.size,)).reshape(*shape).shape
         return self._view(0, new, layout.dense_strides(new, self.dtype.itemsize))
 
+    def squeeze(self, axis: Any = None, stream: object = 0) -> DeviceArray:
+        outline = self._outline().squeeze(axis)
+        return self._view(0, outline.shape, outline.strides)
+
+    def view(self, dtype: DTypeLike) -> DeviceArray:
+        outline = self._outline().view(dtype)
+        return self._view(0, outline.shape, outline.strides, outline.dtype)
+
+    def transpose(self, *axes: Any) -> DeviceArray:
+        return self._transposed(np.empty(range(self.ndim)).transpose(*axes).shape)
+
     def __getitem__(self, key: object) -> Any:
-        part = self._view(*layout.select(self.shape, self.strides, key))
-        return part if part.shape else part.numpy()[()]
+        if _has_arrays(key):
+            return self._on_host(np.ndarray.__getitem__, self, key)
+        return self._result(self._view(*layout.select(self.shape, self.strides, key)))
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
         if not self._writeable:
             raise ValueError("this device array is read-only")
+        if _has_arrays(key):
+            self._on_host(np.ndarray.__setitem__, self, key, value, changes=[self])
+            return
         part, memory = (
             self._view(*layout.select(self.shape, self.strides, key)),
             self._pointer.memory,
@@ -124,11 +168,13 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        if (self._backend.dlpack_device or (None,))[0] != dlpack.CUDA:
+        if (self._backend.dlpack_device or (None,))[0] == dlpack.CUDA:
+            self._export()
+        elif not self._poses_as_cuda:
             raise AttributeError(f"an array on {self.backend} has no __cuda_array_interface__")
         return {
             "version": 3,
-            "data": (self._export().address if self.size else 0, not self._writeable),
+            "data": (self._publish() if self.size else 0, not self._writeable),
             "typestr": self.dtype.str,
             "shape": self.shape,
             "strides": None if self._is_dense() else self.strides,
@@ -177,9 +223,49 @@ class DeviceArray:
             address, self.dtype, self.shape, self.strides, self._writeable, memory
         )
 
-    def _view(self, offset: int, shape: Shape, strides: Shape) -> DeviceArray:
+    def _publish(self) -> int:
+        """Its address, by which `published` finds the memory again."""
+        memory = self._pointer.memory
+        _PUBLISHED[memory] = self._backend, self._address - self._pointer.offset, self.dtype
+        return self._address
+
+    @classmethod
+    def _of(cls: type[A], other: DeviceArray) -> A:
+        """The same elements, in this class."""
+        if type(other) is cls:
+            return other
+        form = other.dtype, other.shape, other.strides, other._writeable
+        return cls._over_memory(other._backend, other._pointer, *form)
+
+    @classmethod
+    def _over_memory(cls: type[A], *parts: Any) -> A:
+        """A subclass may be called in another library's way."""
+        array = object.__new__(cls)
+        DeviceArray.__init__(array, *parts)
+        return array
+
+    def _beside(self, host: NDArray[Any]) -> DeviceArray:
+        """A copy of `host` on this array's device."""
+        array = empty(self._backend, host.shape, host.dtype)
+        array._assign(host)
+        return self._of(array)
+
+    def _view(
+        self, offset: int, shape: Shape, strides: Shape, dtype: np.dtype[Any] | None = None
+    ) -> DeviceArray:
         pointer = Pointer(self._pointer.memory, self._pointer.offset + offset)
-        return type(self)(self._backend, pointer, self.dtype, shape, strides, self._writeable)
+        form = self.dtype if dtype is None else dtype, shape, strides, self._writeable
+        return self._over_memory(self._backend, pointer, *form)
+
+    def _part(self, number: int) -> DeviceArray:
+        part = np.finfo(self.dtype).dtype
+        return self._view(number * part.itemsize, self.shape, self.strides, part)
+
+    def _outline(self) -> NDArray[Any]:
+        """For numpy to work out layouts with. It has no elements to read."""
+        return as_strided(
+            np.empty(1, self.dtype), self.shape, self.strides, writeable=self._writeable
+        )
 
     def _is_dense(self) -> bool:
         return layout.is_dense(self.shape, self.strides, self.dtype.itemsize)
@@ -239,6 +325,25 @@ class DeviceArray:
             self._over(data, low)[...] = value
         if data.size:
             upload(backend, pointer.memory, pointer.offset + low, data)
+
+
+def _has_arrays(key: object) -> bool:
+    """Whether it asks for what numpy calls advanced indexing."""
+    items = key if isinstance(key, tuple) else (key,)
+    return any(
+        isinstance(item, (list, tuple, bool, np.bool_))
+        or (isinstance(item, (np.ndarray, DeviceArray)) and (item.ndim or item.dtype == bool))
+        for item in items
+    )
+
+
+def published(address: int) -> DeviceArray | None:
+    """The elements from an address that an array gave out to its memory's end, if that lives."""
+    for memory, (backend, start, dtype) in list(_PUBLISHED.items()):
+        if 0 <= (offset := address - start) < memory.nbytes:
+            shape = ((memory.nbytes - offset) // dtype.itemsize,)
+            return DeviceArray(backend, Pointer(memory, offset), dtype, shape, (dtype.itemsize,))
+    return None
 
 
 def require_unmasked(value: object, name: str, span: Span | None = None) -> None:

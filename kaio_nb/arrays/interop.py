@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from kaio_nb import backends
 from kaio_nb.arrays import device_array, dlpack, layout
 from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.backends import devices
 from kaio_nb.support.errors import LaunchError
 
 Array = NDArray[Any] | DeviceArray
@@ -38,7 +39,7 @@ def as_array(value: Any, name: str) -> Array | None:
         if hasattr(kind, "__cuda_array_interface__") or "__cuda_array_interface__" in getattr(
             value, "__dict__", ()
         ):
-            return _from_cuda_interface(value)
+            return from_cuda_interface(value.__cuda_array_interface__, value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise LaunchError(f"the {kind.__name__} given for {name} cannot be used: {error}") from None
     return None
@@ -88,20 +89,24 @@ def _says_writeable(value: Any) -> bool:
     return False
 
 
-def _from_cuda_interface(value: Any) -> DeviceArray:
-    interface = value.__cuda_array_interface__
+def from_cuda_interface(interface: Any, owner: object) -> DeviceArray:
     if interface.get("mask") is not None:
         raise BufferError("it has a mask")
     address, read_only = interface["data"]
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     strides = tuple(interface.get("strides") or layout.dense_strides(shape, dtype.itemsize))
-    backend = backends.get("cuda")
-    if address:
-        backend = backends.get(f"cuda:{backend.device_of(address)}")
+    if not address:
+        return device_array.empty(next(devices.candidates(None)), shape, dtype)
+    if (ours := device_array.published(address)) is not None and not interface.get("stream"):
+        low, high = layout.reach(shape, strides, dtype.itemsize)
+        if not -low <= ours._pointer.offset <= ours._pointer.memory.nbytes - high:
+            raise BufferError("it reaches past the memory that its address is in")
+        return DeviceArray(ours._backend, ours._pointer, dtype, shape, strides, not read_only)
+    backend = backends.get(f"cuda:{backends.get('cuda').device_of(address)}")
     if stream := interface.get("stream"):
         with backend.lock:
             backend.follow(stream)
-    exported = dlpack.Exported(address or 0, dtype, shape, strides, not read_only, value)
+    exported = dlpack.Exported(address, dtype, shape, strides, not read_only, owner)
     return device_array.adopt(backend, exported)
 
 

@@ -46,6 +46,24 @@ def is_dense(shape: Shape, strides: Shape, itemsize: int) -> bool:
     )
 
 
+def broadcast_strides(shape: Shape, strides: Shape, ndim: int) -> Shape:
+    """The strides with which an array repeats along new axes in front, and along those of 1."""
+    own = (stride * (extent > 1) for extent, stride in zip(shape, strides, strict=True))
+    return (*[0] * (ndim - len(shape)), *own)
+
+
+def merge_axes(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape]]:
+    """The fewest axes that walk several arrays of one shape in the same order as those do."""
+    runs: list[tuple[int, ...]] = []
+    for extent, *steps in zip(shape, *strides, strict=True):
+        if runs and runs[-1][1:] == tuple(extent * step for step in steps):
+            runs[-1] = runs[-1][0] * extent, *steps
+        elif extent != 1:
+            runs.append((extent, *steps))
+    merged, *steps_of = (tuple(run[n] for run in runs) for n in range(1 + len(strides)))
+    return merged, steps_of
+
+
 def reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The lowest byte and the one past the highest, counted from the first element."""
     if 0 in shape:

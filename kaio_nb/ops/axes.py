@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.arrays.layout import Shape
+from kaio_nb.arrays.layout import Shape, merge_axes
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job, cdiv, view
 from kaio_nb.ops.kernels.transpose import transpose_tiles
 from kaio_nb.ops.replay import replayed
@@ -107,16 +107,10 @@ def permute(job: Job, x: DeviceArray, order: Sequence[int], out: DeviceArray) ->
     """Fill `out` with `x.transpose(order)`."""
     if not out.size:
         return
-    # Axes that stay neighbours act as one. Each run is its extent and its stride in `x`.
-    runs: list[tuple[int, int]] = []
-    for extent, stride in ((x.shape[axis], x.strides[axis]) for axis in order):
-        if runs and runs[-1][1] == extent * stride:
-            runs[-1] = runs[-1][0] * extent, stride
-        elif extent > 1:
-            runs.append((extent, stride))
-    shape, strides = tuple(n for n, _ in runs), tuple(step for _, step in runs)
+    moved = x._transposed(order)
+    shape, (strides,) = merge_axes(moved.shape, moved.strides)
     size = x.dtype.itemsize
-    swaps = len(runs) in (2, 3) and strides[-2:] == (size, shape[-2] * size)
+    swaps = len(shape) in (2, 3) and strides[-2:] == (size, shape[-2] * size)
     if not swaps or min(shape[-2:]) < _NARROWEST_TILE:
         job.copy(x._view(0, shape, strides), view(out, *shape))
         return

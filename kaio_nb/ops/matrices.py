@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.arrays.layout import Shape
+from kaio_nb.arrays.layout import Shape, broadcast_strides
 from kaio_nb.ops import tiling
 from kaio_nb.ops.job import FLOATS, INTEGERS, Job, cdiv, dtype_name, falls_back, kernel_of, view
 from kaio_nb.ops.kernels import matrices as kernels
@@ -53,8 +53,7 @@ def stack_of(job: Job, array: DeviceArray, batch: Shape) -> DeviceArray:
     while own and own[0] == 1:
         del own[0]
     if tuple(own) != batch[len(batch) - len(own) :]:
-        steps = (step * (n > 1) for n, step in zip(array.shape[:-2], array.strides, strict=False))
-        strides = (*[0] * (len(batch) + 2 - array.ndim), *steps, *array.strides[-2:])
+        strides = broadcast_strides(array.shape, array.strides, len(batch) + 2)
         spread = array._view(0, (*batch, rows, columns), strides)
         array, own = job.dense(spread), list(batch)
     return view(array, math.prod(own), rows, columns)
