@@ -14,13 +14,14 @@ from kaio_nb.sim.values import Value
 
 @dataclass(frozen=True)
 class Layout:
-    """`strides` count elements of `size` bytes."""
+    """`strides` count elements of `size` bytes. The last axis may be the words of one `record`."""
 
     name: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     size: int
     source_type: ir.SourceType | None = None
+    record: ir.SourceType | None = None
 
     def indices(self, address: Value) -> list[Value]:
         """An index array for each axis."""
@@ -46,8 +47,11 @@ class Layout:
     def element(self, address: int) -> str:
         if self.source_type:
             return self.name + self.source_type.path(address)
-        indices = ", ".join(str(index[0]) for index in self.indices(np.array([address])))
-        return f"{self.name}[{indices}]" if self.shape else self.name
+        indices = [int(index[0]) for index in self.indices(np.array([address]))]
+        field = (
+            self.record.path(indices.pop() * self.size + address % self.size) if self.record else ""
+        )
+        return f"{self.name}{indices or ''}{field}"
 
 
 def layouts(function: ir.Function, launch: Launch) -> dict[ir.Buffer, Layout]:
@@ -60,7 +64,11 @@ def layouts(function: ir.Function, launch: Launch) -> dict[ir.Buffer, Layout]:
 
     found = {
         p.buffer: Layout(
-            p.name, tuple(map(number, p.shape)), tuple(map(number, p.strides)), p.buffer.dtype.size
+            p.name,
+            tuple(map(number, p.shape)),
+            tuple(map(number, p.strides)),
+            p.buffer.dtype.size,
+            record=p.buffer.source_type,
         )
         for p in function.params
         if isinstance(p, ir.ArrayParam)

@@ -6,6 +6,7 @@ bits, so it is a 128 by 128 matrix over GF(2), kept here as the image of each bi
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ States = NDArray[np.uint64]
 
 _JUMP = 0xD86B048B86AA9922_BEAC0467EBA5FACB
 _WORD = 2**64 - 1
+
+xoroshiro128p_dtype = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=True)
 
 
 def _splitmix64(seed: int) -> int:
@@ -74,14 +77,21 @@ def _states(count: int, seed: int, skipped: int) -> States:
 def create_xoroshiro128p_states(
     n: int, seed: int, subsequence_start: int = 0, stream: object = 0
 ) -> DeviceNDArray:
-    """`n` generators on the device, as a row of two u64 for each."""
-    return to_device(_states(int(n), seed, int(subsequence_start)))
+    """`n` generators on the device: a row of two u64 for each, or in numba's place a record."""
+    rows = _states(int(n), seed, int(subsequence_start))
+    is_numba = sys.modules.get("numba.cuda.random") is sys.modules[__name__]
+    return to_device(_as_records(rows) if is_numba else rows)
+
+
+def _as_records(rows: States) -> NDArray[Any]:
+    return rows.view(xoroshiro128p_dtype)[:, 0]
 
 
 def init_xoroshiro128p_states(
     states: DeviceNDArray, seed: int, subsequence_start: int = 0, stream: object = 0
 ) -> None:
-    states[...] = _states(len(states), seed, int(subsequence_start))
+    rows = _states(len(states), seed, int(subsequence_start))
+    states[...] = _as_records(rows) if states.dtype.names else rows
 
 
 def __getattr__(name: str) -> Any:

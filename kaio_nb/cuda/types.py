@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,15 @@ import numpy as np
 
 from kaio_nb.frontends.names import ArrayOf, Name, TypeName
 from kaio_nb.frontends.python.builtins import vocabulary
+from kaio_nb.frontends.python.signatures import spelling
 
 
 @dataclass(frozen=True)
 class Signature:
     text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class NumbaType(TypeName):
@@ -28,26 +33,29 @@ class NumbaType(TypeName):
         return self.name.removeprefix("numba.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if all(isinstance(arg, (TypeName, ArrayOf)) for arg in args):
+        if all(map(is_type, args)):
             return Signature(f"{self}{spelling(args)}")
         return self.dtype.type(*args)
 
 
-def spelling(signature: object) -> str:
-    """A signature, or part of one, as the text that the front end reads."""
-    if isinstance(signature, tuple):
-        return f"({''.join(f'{spelling(part)}, ' for part in signature)})"
-    if isinstance(signature, ArrayOf):
-        return f"{spelling(signature.element)}[{', '.join(':' * signature.ndim)}]"
-    if isinstance(signature, TypeName):
-        return signature.dtype.name
-    if type(signature).__module__.startswith("numba."):  # an installed numba's own
-        real: Any = signature
-        if hasattr(real, "return_type"):
-            return f"{spelling(real.return_type)}{spelling(tuple(real.args))}"
-        if hasattr(real, "ndim"):
-            return f"{spelling(real.dtype)}[{', '.join(':' * real.ndim)}]"
-    return signature.text if isinstance(signature, Signature) else str(signature)
+def is_type(thing: object) -> bool:
+    return isinstance(thing, (TypeName, ArrayOf, _TupleOf)) or ".types." in type(thing).__module__
+
+
+class _TupleOf(tuple[object, ...]):
+    """The type of a tuple."""
+
+
+def Tuple(types: Iterable[object]) -> _TupleOf:
+    return _TupleOf(types)
+
+
+def UniTuple(dtype: object, count: int) -> _TupleOf:
+    return _TupleOf([dtype] * count)
+
+
+def Array(dtype: TypeName, ndim: int, layout: str, readonly: bool = False) -> ArrayOf:
+    return ArrayOf(dtype, ndim)
 
 
 class _DeviceName(Name):

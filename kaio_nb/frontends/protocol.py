@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from kaio_nb import ir
+from kaio_nb.frontends.records import source_type
 from kaio_nb.support.errors import CompileError, Dim3
 from kaio_nb.support.source import Source, Span
 
@@ -27,7 +28,8 @@ class Parameter:
     `check_elements` refuses its dtype. Where `dtype` is set, that takes a `check_elements`.
 
     Each launch gets a fresh copy of an array that `is_scratch`, and keeps nothing of it. With one
-    that `is_grid_barrier`, all its blocks must run at once.
+    that `is_grid_barrier`, all its blocks must run at once. One that `takes_constants` compiles in
+    None or a member of an enum.
     """
 
     name: str
@@ -43,13 +45,15 @@ class Parameter:
     check_elements: Callable[[np.dtype[Any]], None] | None = field(default=None, compare=False)
     is_scratch: bool = False
     is_grid_barrier: bool = False
+    takes_constants: bool = False
 
 
 @dataclass(frozen=True)
 class ArrayType:
     """`unit_axis` is the axis whose stride is 1, if any. See `ir.Buffer` for `group` and `wide`.
 
-    A `complex` array is passed as floats, with a last axis of two that `ndim` counts.
+    A `complex` array is passed as floats, with a last axis of two that `ndim` counts. In the same
+    way, each `record` is a row of words.
     """
 
     dtype: ir.Scalar
@@ -58,6 +62,12 @@ class ArrayType:
     group: int
     wide: bool = False
     complex: bool = False
+    record: np.dtype[Any] | None = None
+
+    @property
+    def rank(self) -> int:
+        """The axes that the user sees."""
+        return self.ndim - (self.complex or self.record is not None)
 
 
 @dataclass(frozen=True)
@@ -77,12 +87,12 @@ NULL = NullType(ir.U64)
 
 @dataclass(frozen=True)
 class TupleType:
-    """A tuple of numbers and tuples, or the parts of a `complex` number.
+    """A tuple of numbers, arrays and tuples, or the parts of a `complex` number.
 
     Each number is a parameter: see `scalars`. `fields` are the names of a named tuple's items.
     """
 
-    items: tuple[ScalarType | TupleType, ...]
+    items: tuple[ArgumentType, ...]
     complex: bool = False
     fields: tuple[str, ...] = ()
 
@@ -92,7 +102,10 @@ class TupleType:
     def scalars(self, name: str) -> Iterator[tuple[str, ScalarType]]:
         """The numbers at every depth, in order, each with the name of its parameter."""
         for part, item in zip(self.names(name), self.items, strict=True):
-            yield from item.scalars(part) if isinstance(item, TupleType) else [(part, item)]
+            if isinstance(item, TupleType):
+                yield from item.scalars(part)
+            elif isinstance(item, ScalarType):
+                yield part, item
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +161,8 @@ class NativeKernel:
 @dataclass(frozen=True)
 class Lowered:
     """`function` has a parameter for each argument that is not a `ConstValue`, in order, and one
-    for each number in a tuple.
+    for each number or array in a tuple. After those come the `scratch` ones, which it turned out
+    to need.
 
     `constants` are the outside numbers, tuples and dtypes that it used. `is_current` is called at
     each launch, and says whether they and its helpers are still what they were. An unchecked
@@ -166,6 +180,7 @@ class Lowered:
     warnings: tuple[tuple[Span, str], ...] = ()
     as_written: Callable[[], ir.Function] | None = None
     unreadable: CompileError | None = None
+    scratch: tuple[Parameter, ...] = ()
 
 
 class Definition(Protocol):
@@ -226,7 +241,10 @@ class FrontEnd(Protocol):
 
 def array_param(name: str, type: ArrayType, span: Span) -> ir.ArrayParam:
     """The IR parameter that the runtime knows how to fill."""
-    buffer = ir.Buffer(name, "global", type.dtype, group=type.group, wide=type.wide, span=span)
+    fields = None if type.record is None else source_type(type.record)
+    buffer = ir.Buffer(
+        name, "global", type.dtype, group=type.group, wide=type.wide, span=span, source_type=fields
+    )
     axes = range(type.ndim)
     shape = tuple(
         ir.Temp(ir.I64, f"{name}_len" if type.ndim == 1 else f"{name}_shape{a}") for a in axes

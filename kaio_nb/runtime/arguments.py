@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import enum
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -18,11 +19,13 @@ from kaio_nb.arrays.interop import Array, as_array
 from kaio_nb.frontends.protocol import (
     NO_DEFAULT,
     NULL,
+    ArgumentType,
     ConstValue,
     Parameter,
     ScalarType,
     TupleType,
 )
+from kaio_nb.frontends.records import word_of
 from kaio_nb.frontends.text import spelling
 from kaio_nb.support.errors import LaunchError
 from kaio_nb.support.source import Span
@@ -31,7 +34,7 @@ Scalar = tuple[ScalarType, ir.Number]
 Scalars = tuple[TupleType, tuple[ir.Number, ...]]
 Converted = Mapping[str, Array | Scalar | Scalars | ConstValue]
 
-_MAX_TUPLE = 64
+MAX_TUPLE = 64
 _COMPLEX = (complex, np.complexfloating)
 
 
@@ -109,6 +112,11 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
         return _constant(parameter, value)
     if value is None and parameter.flat:
         return NULL, 0
+    is_name = value is None or (isinstance(value, enum.Enum) and not _is_number(value))
+    if is_name and parameter.takes_constants and parameter.kind == "any":
+        return ConstValue(value)
+    if isinstance(value, np.void) and value.dtype.names:
+        value = np.asarray(value)  # which shares the record's memory
     array = None if isinstance(value, (int, float)) else as_array(value, parameter.name)
     if array is not None and array is not value:
         require_unmasked(value, parameter.name, parameter.span)
@@ -133,13 +141,13 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
 
 def _holds_numbers(value: tuple[object, ...]) -> bool:
     """Whether it is numbers at every depth, and few enough to be a kernel's parameters."""
-    pending = list(value[: _MAX_TUPLE + 1])
+    pending = list(value[: MAX_TUPLE + 1])
     for item in pending:
         if isinstance(item, tuple):
-            pending += item[: _MAX_TUPLE + 1]
+            pending += item[: MAX_TUPLE + 1]
         elif not (_is_number(item) or isinstance(item, _COMPLEX)):
             return False
-        if len(pending) > _MAX_TUPLE:
+        if len(pending) > MAX_TUPLE:
             return False
     return True
 
@@ -147,7 +155,7 @@ def _holds_numbers(value: tuple[object, ...]) -> bool:
 def _scalars(parameter: Parameter, value: Any) -> Scalars:
     """The type of a tuple or a complex number, and all its numbers in order."""
     is_complex, parameter = not isinstance(value, tuple), replace(parameter, complex=False)
-    types: list[ScalarType | TupleType] = []
+    types: list[ArgumentType] = []
     flat: list[ir.Number] = []
     for item in (value.real, value.imag) if is_complex else value:
         if _is_number(item):
@@ -210,7 +218,7 @@ def _check_dtype(parameter: Parameter, dtype: np.dtype[Any], value: object) -> N
         plain = parameter.complex or is_complex
         declared = _declared(parameter) if plain else f"{wanted} ({wanted.numpy_name})"
         message = f"{name} is declared as {declared}, but the array is {dtype.name}"
-    elif found is None:
+    elif found is None and (parameter.flat or not word_of(dtype)):
         message = f"{name} is an array of {dtype.name}, which kernels do not have"
     else:
         return
@@ -244,7 +252,7 @@ def _dtype_hint(parameter: Parameter, dtype: np.dtype[Any], value: object) -> st
 
 
 def _check_rank(parameter: Parameter, array: Array) -> None:
-    name, is_complex = parameter.name, array.dtype.kind == "c"
+    name, has_parts = parameter.name, array.dtype.kind == "c" or bool(array.dtype.names)
     if parameter.flat:
         return
     if parameter.ndim is not None and array.ndim != parameter.ndim:
@@ -253,8 +261,8 @@ def _check_rank(parameter: Parameter, array: Array) -> None:
             parameter.span,
             f"reshape it, or declare it as {_annotation(array)}",
         )
-    if array.ndim + is_complex > ir.MAX_RANK:
-        message = f"{name} has {array.ndim} axes, and the limit is {ir.MAX_RANK - is_complex}"
+    if array.ndim + has_parts > ir.MAX_RANK:
+        message = f"{name} has {array.ndim} axes, and the limit is {ir.MAX_RANK - has_parts}"
         raise LaunchError(message, parameter.span)
 
 
@@ -311,7 +319,7 @@ def _wrong_kind(parameter: Parameter, value: object) -> LaunchError:
             and isinstance(value, tuple)
             and any(hasattr(item, "__len__") for item in value)
         ):
-            hint = f"a tuple holds up to {_MAX_TUPLE} numbers; pass each array as its own argument"
+            hint = f"a tuple holds up to {MAX_TUPLE} numbers, arrays and tuples"
         elif _is_number(value):
             hint = f"for a single result, pass an array of one element: {made('np.zeros(1')}"
         elif isinstance(value, (list, tuple, range)) or hasattr(value, "__array__"):

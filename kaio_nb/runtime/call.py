@@ -31,7 +31,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.passes.lowering.intrinsics import has_intrinsics
-from kaio_nb.runtime import inference, shape
+from kaio_nb.runtime import inference, shape, variants
 from kaio_nb.runtime.arguments import Converted, convert, fit
 from kaio_nb.runtime.compiled import Facts, Loaded
 from kaio_nb.runtime.placement import place
@@ -275,7 +275,9 @@ def _spelling(type: ArgumentType) -> str:
         return "null"
     if isinstance(type, ArrayType):
         element = f"complex{2 * type.dtype.bits}" if type.complex else type.dtype.name
-        return f"{element}[{', '.join(':' * (type.ndim - type.complex)) or '()'}]"
+        if type.record is not None:
+            element = f"record({', '.join(type.record.names or ())})"
+        return f"{element}[{', '.join(':' * type.rank) or '()'}]"
     if isinstance(type, TupleType):
         if type.complex and isinstance(part := type.items[0], ScalarType):
             return "complex" if part.plain else f"complex{2 * part.dtype.bits}"
@@ -311,11 +313,14 @@ def plan(
     checked: bool = True,
 ) -> Call:
     """Check the arguments, choose the backend and work out the shape. Nothing is copied or run."""
-    arguments = kernel.match((), arguments)
+    kernel, arguments = variants.spread(kernel, kernel.match((), arguments))
     converted = {p.name: convert(p, arguments[p.name]) for p in kernel.parameters}
     refusal, is_auto = None, devices.requested(backend) == "auto"
     for chosen in _candidates(converted, backend):
         binding = Binding(kernel, converted, chosen)
+        if scratch := binding.compiled.lowered.scratch:
+            extended = variants.with_scratch(kernel, scratch)
+            return plan(extended, arguments, grid, block, backend, shared_bytes, checked)
         try:
             refusal = chosen.refusal(binding.compiled.function)
         except BackendUnavailable:

@@ -16,6 +16,7 @@ from kaio_nb.arrays.layout import Shape
 from kaio_nb.backends.host import host_bytes
 from kaio_nb.backends.protocol import Backend, Pointer
 from kaio_nb.frontends.protocol import ArgumentType, ArrayType, ConstValue, Parameter
+from kaio_nb.frontends.records import word_of
 from kaio_nb.runtime.arguments import Converted, element_type
 from kaio_nb.support.errors import LaunchError
 
@@ -164,7 +165,7 @@ class Placement:
 
 
 def _must_pack(parameter: Parameter, array: Array) -> bool:
-    size = array.dtype.itemsize
+    size, word = array.dtype.itemsize, word_of(array.dtype)
     if parameter.is_scratch:
         return True
     if parameter.flat or parameter.dense:  # noqa: SIM102
@@ -173,22 +174,25 @@ def _must_pack(parameter: Parameter, array: Array) -> bool:
     steps = [
         stride for extent, stride in zip(array.shape, array.strides, strict=True) if extent > 1
     ]
-    return not array.dtype.isnative or any(n % size for n in (locate(array)[1], *steps))
+    unit = word.size if word else size
+    is_native = array.dtype == array.dtype.newbyteorder("=") if word else array.dtype.isnative
+    return not is_native or any(n % unit for n in (locate(array)[1], *steps))
 
 
 def _form(parameter: Parameter, array: Array, group: int, nbytes: int, packed: bool) -> Form:
-    size = array.dtype.itemsize
+    size, word, is_complex = array.dtype.itemsize, word_of(array.dtype), array.dtype.kind == "c"
+    dtype = word or element_type(array.dtype)
+    assert dtype is not None
     shape = (math.prod(array.shape),) if parameter.flat else array.shape
     if packed or layout.is_dense(array.shape, array.strides, size):
-        strides = layout.dense_strides(shape, 1)
+        strides = layout.dense_strides(shape, size // dtype.size)
     else:
-        strides = tuple(stride // size for stride in array.strides)
-    if is_complex := array.dtype.kind == "c":
-        shape, strides = (*shape, 2), (*(2 * stride for stride in strides), 1)
+        strides = tuple(stride // dtype.size for stride in array.strides)
+    if word or is_complex:
+        shape, strides = (*shape, size // dtype.size), (*strides, 1)
     unit = next((a for a in reversed(range(len(shape))) if strides[a] == 1), None)
-    dtype = element_type(array.dtype)
-    assert dtype is not None
-    type = ArrayType(dtype, len(shape), unit, group, nbytes >= 2**31, is_complex)
+    record = array.dtype.newbyteorder("=") if word else None
+    type = ArrayType(dtype, len(shape), unit, group, nbytes >= 2**31, is_complex, record)
     return Form(type, shape, strides)
 
 

@@ -32,7 +32,8 @@ class History:
     """`passed` has the launches that need no further check.
 
     The `steering` parameters are the integers that decide an address, a branch or a check, and
-    `indexing` has the arrays whose contents decide an address.
+    `indexing` has the arrays whose contents decide an address. The `deciding` parameters are the
+    arrays and floats whose values decide where or whether other threads' memory is touched.
     """
 
     def __init__(self, function: ir.Function) -> None:
@@ -42,11 +43,17 @@ class History:
         indices = flow.sources(seeds, stop=CONTROL)
         loads = (s.access.buffer for s in accesses if ir.defined(s) in indices)
         self.indexing = sorted({buffer.name for buffer in loads if buffer.space == "global"})
+        seen = [s for s in accesses if s.access.buffer.space in ("global", "shared")]
+        barriers = [s for s in flow.control if isinstance(s, ir.Barrier)]
+        causes = flow.sources([*seeds, *(flow.control[s] for s in (*seen, *barriers))])
+        loads = (s.access.buffer for s in accesses if ir.defined(s) in causes)
+        self.deciding = {buffer.name for buffer in loads if buffer.space == "global"}
         for s in ir.walk(function.body):
             if isinstance(s, (ir.If, ir.For, ir.Check, ir.Collective, ir.Intrinsic)):
                 seeds += ir.operands(s)[isinstance(s, ir.Collective) :]
         sources = flow.sources(seeds)
-        numbers = (p for p in function.params if isinstance(p, ir.ScalarParam))
+        numbers = [p for p in function.params if isinstance(p, ir.ScalarParam)]
+        self.deciding |= {p.name for p in numbers if p.value.type.is_float and p.value in causes}
         self.steering = [p.name for p in numbers if p.value.type.is_int and p.value in sources]
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,6 +55,15 @@ class Specialiser:
         self.is_library = is_library
         self.last_types: tuple[ArgumentType, ...] = ()
         self._compiled: BoundedCache[Specialisation, Compiled] = BoundedCache(_MAX_SPECIALISATIONS)
+        self._variants: BoundedCache[Hashable, Specialiser] = BoundedCache(_MAX_SPECIALISATIONS)
+
+    def variant(self, key: Hashable, definition: Definition) -> Specialiser:
+        """The same kernel with other parameters. It is made once for each key."""
+        if (variant := self._variants.get(key)) is None:
+            variant = self._variants[key] = type(self)(
+                self.module, definition, self.constants, self.is_library
+            )
+        return variant
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -73,6 +82,7 @@ class Specialiser:
     def forget(self) -> None:
         """Drop all that was compiled."""
         self._compiled.clear()
+        self._variants.clear()
 
     def specialise(self, specialisation: Specialisation) -> Compiled:
         compiled = self._compiled.get(specialisation)
@@ -85,6 +95,9 @@ class Specialiser:
             compiled = Compiled(lowered, time.perf_counter() - start)
             self._compiled[specialisation] = compiled
         return compiled
+
+    def compiled_types(self) -> list[tuple[ArgumentType, ...]]:
+        return [specialisation.arguments for specialisation in self._compiled]
 
     def _lower(self, specialisation: Specialisation) -> Lowered:
         lowered = self.definition.lower(specialisation, self.constants)
@@ -102,11 +115,12 @@ class Specialiser:
         examples: Mapping[str, object] | None = None,
         block: Any = None,
         checked: bool = True,
+        types: tuple[ArgumentType, ...] | None = None,
     ) -> Listing:
         """Code for launches of any size. `examples` may cover only some of the parameters."""
         write, passes_target = codegen.writer(target)[1], codegen.target_at(target, arch)
         try:
-            types = self.argument_types(examples or {})
+            types = self.argument_types(examples or {}) if types is None else types
         except TypesNeeded:
             if examples or not self.last_types:
                 raise

@@ -17,6 +17,7 @@ from kaio_nb.frontends.python.promotion import (
     kind_of,
     operand,
     promote,
+    stored,
     truth,
 )
 from kaio_nb.frontends.python.values import (
@@ -71,7 +72,7 @@ def binary(cx: Emitter, name: str, a: Value, b: Value) -> Value:
             (f"integer {'division' if name == 'floordiv' else 'modulo'} by zero",),
             "test the divisor first",
         )
-    return Number(cx.cast(cx.fold(name, x, y), kind.type), kind.plain)
+    return stored(cx, Number(cx.cast(cx.fold(name, x, y), kind.type), kind.plain), a, b)
 
 
 def untruncated(kind: Kind, *values: Value) -> ir.Scalar:
@@ -196,7 +197,7 @@ def unary(cx: Emitter, name: str, value: Value) -> Value:
     if cx.numba and kind.type.is_int:
         # numba negates in the number's own width, and widens afterwards.
         scalar = cx.cast(cx.cast(scalar, kind.type), scalar.type)
-    return Number(scalar, result.plain)
+    return stored(cx, Number(scalar, result.plain), value)
 
 
 def compare(cx: Emitter, name: str, a: Value, b: Value) -> ir.Operand:
@@ -247,4 +248,6 @@ def _bounds(cx: Emitter, value: Value) -> tuple[int, int]:
 
 def may_fuse(cx: Emitter, a: Value, b: Value) -> bool:
     numbers = isinstance(a, (Literal, Number)) and isinstance(b, (Literal, Number))
-    return numbers and common(cx, a, b).type.is_float
+    if not numbers or (cx.numba and ir.F16 in (kind_of(cx, x).type for x in (a, b))):
+        return False
+    return common(cx, a, b).type.is_float

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from kaio_nb import ir
+from kaio_nb.frontends import records
 from kaio_nb.frontends.python import limits
 from kaio_nb.frontends.python.emitter import Emitter
-from kaio_nb.frontends.python.promotion import convert, integer, kind_of
+from kaio_nb.frontends.python.promotion import convert, integer, kind_of, not_a_number
 from kaio_nb.frontends.python.values import (
     NONE,
     ONE,
@@ -34,6 +37,7 @@ from kaio_nb.frontends.python.values import (
 NO_WRAP = "indices do not wrap: only a written literal such as `a[-1]` counts from the end"
 ELLIPSIS = Object(..., "...")
 _WHOLE = Slice(None, None, None)
+_MOST_HELD = 64
 
 
 class Index(NamedTuple):
@@ -45,7 +49,8 @@ class Index(NamedTuple):
 
 def dense(buffer: ir.Buffer, element: Kind, shape: Sequence[int]) -> Array:
     """The whole of a C-contiguous buffer."""
-    strides = [math.prod(shape[axis + 1 :]) << element.complex for axis in range(len(shape))]
+    width = element.size // element.type.size
+    strides = [math.prod(shape[axis + 1 :]) * width for axis in range(len(shape))]
     view = View(buffer, ZERO, tuple(map(index_const, shape)), tuple(map(index_const, strides)))
     return Array(buffer.name, element, (view,))
 
@@ -61,9 +66,14 @@ def declare(
     """A new array. A declaration gives the same one each time the same calls reach it."""
     key = data or (cx.calls, cx.span.line, cx.span.start), space, element, shape
     scalars = (*shape, 2) if element.complex else shape
-    buffer = cx.settings.buffers.setdefault(
-        key, ir.Buffer(name, space, element.type, scalars, data=data, span=cx.span)
+    fields = None
+    if element.record is not None:
+        scalars = (math.prod(shape) * element.size // element.type.size,)
+        fields = records.source_type(element.record, shape)
+    buffer = ir.Buffer(
+        name, space, element.type, scalars, data=data, span=cx.span, source_type=fields
     )
+    buffer = cx.settings.buffers.setdefault(key, buffer)
     cx.declared[buffer] = None
     total = sum(other.nbytes for other in cx.declared if other.space == space)
     limit, hint = {
@@ -143,6 +153,8 @@ class Element:
     def __init__(self, cx: Emitter, array: Array, indices: Sequence[Index]) -> None:
         if not is_element(array, indices):
             raise wrong_count(cx, array, sum(not is_range(index) for index in indices))
+        if array.element.record is not None:
+            raise not_a_number(cx, array)
         self.cx, self.array, self.span = cx, array, cx.span
         self.indices = [
             (position(cx, index.value, lambda axis=axis: extent(cx, array, axis)), index.text)  # type: ignore[misc]
@@ -150,9 +162,40 @@ class Element:
         ]
 
     def load(self) -> Number | Complex:
-        cx, element = self.cx, self.array.element
-        real = self.apply(cx.load)
-        return Complex(real, self.apply(cx.load, part=1)) if element.complex else Number(real)
+        real = self.apply(self._load)
+        if self.array.element.complex:
+            return Complex(real, self.apply(self._load, part=1))
+        return Number(real)
+
+    def _pieces(self, access: ir.Access) -> list[tuple[int, ir.Access]]:
+        """The aligned accesses that make up a misaligned one, each with its lowest bit."""
+        grain, plus = self.array.grain, self.cx.plus
+        piece = replace(access, type=ir.integer(grain, signed=False))
+        return [
+            (8 * grain * n, replace(piece, offset=plus(access.offset, index_const(n))))
+            for n in range(access.type.size // grain)
+        ]
+
+    def _load(self, access: ir.Access) -> ir.Operand:
+        cx, type = self.cx, access.type
+        if not self.array.grain:
+            return cx.load(access)
+        bits: ir.Operand = ir.const(ir.U64 if type.size == 8 else ir.U32, 0)
+        for shift, piece in self._pieces(access):
+            bits = cx.op("or", bits, cx.op("shl", cx.cast(cx.load(piece), bits.type), shift))
+        bits = cx.cast(bits, ir.integer(type.size, signed=False))
+        return cx.op("bitcast", bits, type=type) if type.is_float else cx.cast(bits, type)
+
+    def _store(self, value: ir.Operand, access: ir.Access) -> None:
+        cx, type = self.cx, access.type
+        if not self.array.grain:
+            cx.store(access, value)
+            return
+        if type.is_float:
+            value = cx.op("bitcast", value, type=ir.integer(type.size, signed=False))
+        bits = cx.cast(value, ir.U64 if type.size == 8 else ir.U32)
+        for shift, piece in self._pieces(access):
+            cx.store(piece, cx.cast(cx.op("shr", bits, shift), piece.type))
 
     def store(self, value: Value) -> None:
         cx = self.cx
@@ -164,7 +207,7 @@ class Element:
             else (converted.operand,)
         )
         for part, scalar in enumerate(scalars):
-            self._branch(lambda access, scalar=scalar: cx.store(access, scalar), part)  # type: ignore[misc]
+            self._branch(partial(self._store, scalar), part)
 
     def require_writable(self) -> None:
         if any(view.buffer.space == "const" for view in self.array.views):
@@ -209,18 +252,32 @@ class Element:
                 self.indices, view.shape, view.strides, strict=True
             )
         )
-        offset = cx.plus(view.offset, ONE) if part else view.offset
-        return ir.Access(view.buffer, type, type.size, offset, axes, self.array.name)
+        unit = self.array.unit
+        offset = cx.plus(view.offset, index_const(part * type.size // unit))
+        return ir.Access(view.buffer, type, unit, offset, axes, self.array.name)
+
+
+def require_aligned_numbers(cx: Emitter, array: Array, user: str) -> None:
+    """For what takes an element in one access."""
+    if array.element.record is not None:
+        raise not_a_number(cx, array)
+    if array.grain:
+        raise cx.error(
+            f"`{array.name}` may be misaligned, so {user} cannot use it",
+            "make a record's dtype with `align=True`, or pass an array of this type",
+        )
 
 
 def subscript(cx: Emitter, array: Array, indices: Sequence[Index]) -> Value:
-    if is_element(array, indices):
+    if is_element(array, indices) and array.element.record is None:
         return Element(cx, array, indices).load()
     return subarray(cx, array, indices)
 
 
 def subarray(cx: Emitter, array: Array, indices: Sequence[Index]) -> Array:
     """A row or slice. Its integer indices are checked now, as no access will show them."""
+    if not indices:
+        return array
     values = [index.value for index in indices]
     if ELLIPSIS in values:
         place = values.index(ELLIPSIS)
@@ -312,21 +369,54 @@ def fill(cx: Emitter, array: Array, value: Value) -> None:
         return
     if not isinstance(value, Array):
         kind_of(cx, value)
-    elif value.ndim != array.ndim:
-        raise cx.error(f"cannot copy {describe(value)} into {describe(array)}")
-    elif any(_may_overlap(a.buffer, b.buffer) for a in array.views for b in value.views):
-        raise cx.error(
-            f"`{array.name}` and `{value.name}` may overlap", "copy the elements in a loop"
-        )
+    elif _may_overlap(array, value) and (places := _few_places(cx, value)):
+        _require_same_shape(cx, array, value)
+        items = [Element(cx, value, place).load() for place in places]
+        for place, item in zip(places, items, strict=True):
+            Element(cx, array, place).store(item)
+        return
     else:
-        for own, other in zip(shape(cx, array), shape(cx, value), strict=True):
-            text = ("cannot copy ", ir.Field(other), " elements into ", ir.Field(own))
-            cx.check("out-of-bounds", cx.fold("eq", own, other), text)
+        require_copyable(cx, array, value)
+    map_elements(cx, array, [value], lambda item: item)
+
+
+def _few_places(cx: Emitter, array: Array) -> list[list[Index]]:
+    """The indices of every element, if they are few enough to be all read before any is written."""
+    lengths = [int(n.value) for n in shape(cx, array) if isinstance(n, ir.Const)]
+    if len(lengths) < array.ndim or math.prod(lengths) > _MOST_HELD:
+        return []
+    return [[Index(Literal(n)) for n in place] for place in product(*map(range, lengths))]
+
+
+def require_copyable(cx: Emitter, array: Array, source: Array) -> None:
+    _require_same_shape(cx, array, source)
+    if _may_overlap(array, source):
+        raise cx.error(
+            f"`{array.name}` and `{source.name}` may overlap", "copy the elements in a loop"
+        )
+
+
+def _require_same_shape(cx: Emitter, array: Array, source: Array) -> None:
+    if source.ndim != array.ndim:
+        raise cx.error(f"cannot copy {describe(source)} into {describe(array)}")
+    for own, other in zip(shape(cx, array), shape(cx, source), strict=True):
+        text = ("cannot copy ", ir.Field(other), " elements into ", ir.Field(own))
+        cx.check("out-of-bounds", cx.fold("eq", own, other), text)
+
+
+def map_elements(
+    cx: Emitter, array: Array, sources: Sequence[Value], compute: Callable[..., Value]
+) -> None:
+    """Set each element from those of the `sources`, which have the array's last axes."""
 
     def loop(indices: list[Index]) -> None:
         if len(indices) == array.ndim:
-            item = Element(cx, value, indices).load() if isinstance(value, Array) else value
-            Element(cx, array, indices).store(item)
+            items = (
+                Element(cx, x, indices[array.ndim - x.ndim :]).load() if isinstance(x, Array) else x
+                for x in sources
+            )
+            result = compute(*items)
+            Element(cx, array, indices).store(result)
             return
         index, stop = ir.Temp(ir.I64), extent(cx, array, len(indices))
         with cx.nested() as body:
@@ -336,8 +426,9 @@ def fill(cx: Emitter, array: Array, value: Value) -> None:
     loop([])
 
 
-def _may_overlap(a: ir.Buffer, b: ir.Buffer) -> bool:
-    return a is b or (a.space == b.space == "global" and a.group == b.group)
+def _may_overlap(first: Array, second: Array) -> bool:
+    pairs = ((a.buffer, b.buffer) for a in first.views for b in second.views)
+    return any(a is b or (a.space == b.space == "global" and a.group == b.group) for a, b in pairs)
 
 
 def constant_shape(cx: Emitter, extents: Sequence[Value], what: str) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from kaio_nb.support.source import Span
 class ArrayForm:
     element: Kind
     ndim: int
+    grain: int
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _value_form(cx: Emitter, value: Value) -> Form:
     if isinstance(value, (Literal, Number, Complex)):
         return kind_of(cx, value)
     if isinstance(value, Array):
-        return ArrayForm(value.element, value.ndim)
+        return ArrayForm(value.element, value.ndim, value.grain)
     if isinstance(value, Tuple):
         return TupleForm(tuple(_value_form(cx, item) for item in value.items), value.fields)
     return value
@@ -138,7 +139,7 @@ def _describe(form: Form) -> str:
     if isinstance(form, Kind):
         return "a number"
     if isinstance(form, ArrayForm):
-        return f"a {form.ndim}-D array of {form.element}"
+        return f"a {'misaligned ' * bool(form.grain)}{form.ndim}-D array of {form.element}"
     if isinstance(form, TupleForm):
         return f"({', '.join(map(_describe, form.items))})"
     return form.what if isinstance(form, Mixed) else describe(form)

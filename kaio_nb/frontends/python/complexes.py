@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from kaio_nb.frontends.python.values import Complex, Kind, Value, known_int
 
 _LONGEST_PRODUCT = 100
 Pair = tuple[ir.Operand, ir.Operand]
+Function = Callable[[Emitter, Complex], Complex]
 
 
 def pair(cx: Emitter, value: Value, kind: Kind) -> Pair:
@@ -45,8 +48,8 @@ def _divide(cx: Emitter, a: ir.Operand, b: ir.Operand, c: ir.Operand, d: ir.Oper
     ratio = cx.op("div", small, large)
     scale = cx.op("fma", small, ratio, large)
     real = cx.op("div", cx.op("fma", second, ratio, first), scale)
-    imag = cx.op("div", cx.op("fma", cx.op("neg", first), ratio, second), scale)
-    return real, cx.select(upright, imag, cx.op("neg", imag))
+    factor, term = (cx.select(upright, *xs) for xs in ((cx.op("neg", a), b), (b, cx.op("neg", a))))
+    return real, cx.op("div", cx.op("fma", factor, ratio, term), scale)
 
 
 def compare(cx: Emitter, name: str, left: Value, right: Value, kind: Kind) -> ir.Operand:
@@ -111,6 +114,7 @@ def rect(cx: Emitter, size: ir.Operand, angle: ir.Operand) -> Pair:
     if isinstance(size, ir.Const) and 0 < abs(size.value) < math.inf:
         return cx.op("mul", size, cx.op("cos", angle)), cx.op("mul", size, cx.op("sin", angle))
     with built_in(cx, "rect"):
+        size = cx.select(_is_finite(cx, angle), size, cx.op("abs", size))
         return _rotated(cx, (size, size), angle, ir.const(size.type, 1), _is_infinite(cx, size))
 
 
@@ -181,4 +185,111 @@ def sqrt(cx: Emitter, z: Complex) -> Complex:
     return Complex(cx.select(right, large, small), imag, z.plain)
 
 
-FUNCTIONS = {"exp": exp, "log": log, "sqrt": sqrt, "sin": sin, "cos": cos}
+def _logarithm(base: int, cx: Emitter, z: Complex) -> Complex:
+    natural, scale = log(cx, z), math.log(base)
+    return Complex(cx.op("div", natural.real, scale), cx.op("div", natural.imag, scale), z.plain)
+
+
+def _sinh_or_cosh(names: tuple[str, str], cx: Emitter, z: Complex) -> Complex:
+    return Complex(*_hyperbolic(cx, z.real, z.imag, names), z.plain)
+
+
+# The formulas from here on are from Kahan's "Branch cuts for complex elementary functions".
+
+
+def tanh(cx: Emitter, z: Complex) -> Complex:
+    x, y = z.real, z.imag
+    tangent, sine = cx.op("tan", y), cx.op("sinh", x)
+    scaled = cx.op("mul", cx.op("fma", tangent, tangent, 1), sine)
+    below = cx.op("fma", scaled, sine, 1)
+    real = cx.op("div", cx.op("mul", scaled, cx.op("cosh", x)), below)
+    imag = cx.op("div", tangent, below)
+
+    turns = _is_finite(cx, y)
+    is_far = cx.op("gt", cx.op("abs", x), 20)
+    is_far = cx.op("and", is_far, cx.op("or", turns, _is_infinite(cx, x)))
+    wave = cx.op("mul", cx.op("mul", cx.op("sin", y), cx.op("cos", y)), 4)
+    decay = cx.op("exp", cx.op("mul", cx.op("abs", x), -2))
+    imag = cx.select(is_far, cx.op("mul", cx.op("select", turns, wave, 0), decay), imag)
+    real = cx.select(is_far, cx.op("copysign", 1, x), real)
+    return Complex(real, cx.select(cx.op("eq", y, 0), y, imag), z.plain)
+
+
+def _far_out(cx: Emitter, z: Complex) -> tuple[ir.Operand, ir.Operand]:
+    """Whether a square of it could overflow, and a quarter of its size."""
+    limit = math.sqrt(np.finfo(z.real.type.numpy).max) / 4
+    peak = cx.op("max", cx.op("abs", z.real), cx.op("abs", z.imag))
+    quarters = (cx.op("mul", part, 0.25) for part in (z.real, z.imag))
+    return cx.op("gt", peak, limit), cx.op("hypot", *quarters)
+
+
+def _roots(cx: Emitter, z: Complex) -> tuple[Complex, Complex, ir.Operand, ir.Operand]:
+    """sqrt(1 - z), sqrt(1 + z), the imaginary part of asin(z), and whether z is far out."""
+    below = sqrt(cx, Complex(cx.op("sub", 1, z.real), cx.op("neg", z.imag)))
+    above = sqrt(cx, Complex(cx.op("add", 1, z.real), z.imag))
+    cross = (cx.op("mul", a.real, b.imag) for a, b in ((below, above), (above, below)))
+    is_far, quarter = _far_out(cx, z)
+    far = cx.op("copysign", cx.op("add", cx.op("log", quarter), math.log(8)), z.imag)
+    return below, above, cx.select(is_far, far, cx.op("asinh", cx.op("sub", *cross))), is_far
+
+
+def asin(cx: Emitter, z: Complex) -> Complex:
+    a, b, imag, is_far = _roots(cx, z)
+    cosine = cx.op("sub", cx.op("mul", a.real, b.real), cx.op("mul", a.imag, b.imag))
+    real = cx.op("atan2", z.real, cx.select(is_far, cx.op("abs", z.imag), cosine))
+    return Complex(cx.select(cx.op("eq", z.real, 0), z.real, real), imag, z.plain)
+
+
+def acos(cx: Emitter, z: Complex) -> Complex:
+    below, above, imag, is_far = _roots(cx, z)
+    near = cx.op("mul", cx.op("atan2", below.real, above.real), 2)
+    real = cx.select(is_far, cx.op("atan2", cx.op("abs", z.imag), z.real), near)
+    real = cx.op("select", cx.op("eq", z.real, 0), math.pi / 2, real)
+    return Complex(real, cx.op("neg", imag), z.plain)
+
+
+def acosh(cx: Emitter, z: Complex) -> Complex:
+    angle = acos(cx, z)
+    imag = cx.op("copysign", angle.real, z.imag)
+    imag = cx.select(cx.op("ne", z.imag, z.imag), z.imag, imag)
+    return Complex(cx.op("abs", angle.imag), imag, z.plain)
+
+
+def atanh(cx: Emitter, z: Complex) -> Complex:
+    x, y = cx.op("abs", z.real), z.imag
+    gap = cx.op("sub", 1, x)
+    distance = cx.op("hypot", gap, y)
+    ratio = cx.op("div", cx.op("div", cx.op("mul", x, 4), distance), distance)
+    real = cx.op("mul", cx.op("log1p", ratio), 0.25)
+    # Beside the pole at 1, that ratio overflows.
+    beside = cx.op("mul", cx.op("sub", math.log(2), cx.op("log", distance)), 0.5)
+    real = cx.select(_is_infinite(cx, ratio), beside, real)
+    across = cx.op("sub", cx.op("mul", gap, cx.op("add", 1, x)), cx.op("mul", y, y))
+    imag = cx.op("mul", cx.op("atan2", cx.op("add", y, y), cx.op("add", across, 0.0)), 0.5)
+
+    is_far, quarter = _far_out(cx, z)
+    far = cx.op("div", cx.op("div", cx.op("mul", x, 1 / 16), quarter), quarter)
+    real = cx.select(is_far, far, real)
+    real = cx.op("select", cx.op("or", _is_infinite(cx, quarter), cx.op("eq", x, 0)), 0, real)
+    is_far = cx.op("and", is_far, cx.op("eq", quarter, quarter))
+    is_far = cx.op("and", is_far, cx.op("eq", y, y))
+    imag = cx.select(is_far, cx.op("copysign", math.pi / 2, y), imag)
+    return Complex(cx.op("copysign", real, z.real), imag, z.plain)
+
+
+def _mirrored(function: Function, cx: Emitter, z: Complex) -> Complex:
+    """An odd function's circular or hyperbolic twin, which has the two axes swapped."""
+    result = function(cx, Complex(z.imag, z.real))
+    return Complex(result.imag, result.real, z.plain)
+
+
+FUNCTIONS: dict[str, Function] = {
+    **{f.__name__: f for f in (exp, log, sqrt, sin, cos, tanh, asin, acos, acosh, atanh)},
+    "log2": partial(_logarithm, 2),
+    "log10": partial(_logarithm, 10),
+    "sinh": partial(_sinh_or_cosh, ("sinh", "cosh")),
+    "cosh": partial(_sinh_or_cosh, ("cosh", "sinh")),
+    "tan": partial(_mirrored, tanh),
+    "atan": partial(_mirrored, atanh),
+    "asinh": partial(_mirrored, asin),
+}

@@ -19,6 +19,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.frontends.python import objects, syntax
+from kaio_nb.frontends.python.builtins import grid_groups
 from kaio_nb.frontends.python.emitter import Settings
 from kaio_nb.frontends.python.inlining import Lowering, lower_to_fixed_point
 from kaio_nb.frontends.python.precision import widen_exact_uses
@@ -83,7 +84,7 @@ class PythonDefinition:
     def _parameter(self, cx: Lowering, name: str) -> Parameter:
         function = self.function
         cx.span = cx.at(function.parameters[name][0])
-        parameter = Parameter(name, cx.span)
+        parameter = Parameter(name, cx.span, takes_constants=function.numba)
         if (default := function.evaluated.get(("default", name), MISSING)) is not MISSING:
             parameter = replace(parameter, default=default)
         elif (value := cx.default(function, name)) is not None:
@@ -91,16 +92,19 @@ class PythonDefinition:
         match annotation := cx.annotation(function, name):
             case None | Object():
                 return parameter
+            case Tuple() if function.signature is not None:
+                return parameter
             case Builtin(name="const"):
                 return replace(parameter, kind="const")
-            case DType(kind=kind) if kind.plain and kind.complex:
+            case DType(kind=kind) if (kind.plain and kind.complex) or kind.record is not None:
                 return parameter
             case DType(kind=kind) if kind.plain:
                 return replace(parameter, kind="float" if kind.type.is_float else "int")
             case DType(kind=kind):
                 return replace(parameter, kind="scalar", dtype=kind.type, complex=kind.complex)
             case ArrayAnnotation(element=element, ndim=ndim) if (ndim or 0) <= ir.MAX_RANK:
-                dtype = None if element is None or element.plain else element.type
+                is_open = element is None or element.plain or element.record is not None
+                dtype = None if element is None or is_open else element.type
                 is_complex = element is not None and element.complex
                 return replace(parameter, kind="array", dtype=dtype, ndim=ndim, complex=is_complex)
         raise cx.error(
@@ -121,8 +125,10 @@ class PythonDefinition:
         arguments: dict[str, Value] = {}
         for name, type in types.items():
             span = syntax.span_of(function.scope.source, function.parameters[name][0])
-            if not isinstance(type, ConstValue):
-                arguments[name] = _argument(name, type, span, wide, params)
+            arguments[name] = _argument(name, type, span, wide, params)
+        groups = {p.buffer.group for p in params if isinstance(p, ir.ArrayParam)}
+        barrier, counter = grid_groups.counter(len(groups), self.span)
+        job.settings.grid_counter = counter.buffer
         kernel = ir.Function(
             self.name, tuple(params), (), function.scope.source, warp_size=specialisation.warp_size
         )
@@ -131,10 +137,8 @@ class PythonDefinition:
         plain = {x for value in arguments.values() for x in _plain_numbers(value)}
 
         def lower(cx: Lowering) -> Variables:
-            for name, type in types.items():
-                if isinstance(type, ConstValue):
-                    arguments[name] = objects.value_of(cx, job.watch, type.value, name)
-            cx.enter(arguments)
+            given = {name: _with_constants(cx, value) for name, value in arguments.items()}
+            cx.enter(cx.signed(function, given))
             cx.block(function.node.body)
             return cx.variables
 
@@ -142,7 +146,18 @@ class PythonDefinition:
         kernel = replace(kernel, body=body)
         if not wide:
             kernel = widen_exact_uses(kernel, variables, plain)
-        return Lowered(honour_masks(kernel), job.used, job.watch.is_current)
+        scratch = (barrier,) if counter.buffer in ir.buffers(body) else ()
+        if scratch:
+            kernel = replace(kernel, params=(*kernel.params, counter))
+        return Lowered(honour_masks(kernel), job.used, job.watch.is_current, scratch=scratch)
+
+
+def _with_constants(cx: Lowering, value: Value) -> Value:
+    if isinstance(value, Tuple):
+        return Tuple(tuple(_with_constants(cx, item) for item in value.items), value.fields)
+    if isinstance(value, Object):
+        return objects.value_of(cx, cx.job.watch, value.value, value.name)
+    return value
 
 
 def _plain_numbers(value: Value) -> list[ir.Operand]:
@@ -161,18 +176,20 @@ def _is_f64(type: protocol.ArgumentType) -> bool:
 
 def _argument(
     name: str,
-    type: ArrayType | ScalarType | TupleType,
+    type: protocol.ArgumentType,
     span: Span,
     wide: bool,
     params: list[ir.Param],
 ) -> Value:
-    """The value of a parameter, which is added to `params`."""
+    """The value of a parameter, which is added to `params`. A constant stays a host object."""
+    if isinstance(type, ConstValue):
+        return Object(type.value, name)
     if isinstance(type, ArrayType):
         array = protocol.array_param(name, type, span)
         params.append(array)
-        ndim = type.ndim - type.complex
+        ndim = type.rank
         view = View(array.buffer, ZERO, array.shape[:ndim], array.strides[:ndim])
-        return Array(name, Kind(type.dtype, complex=type.complex), (view,))
+        return Array(name, Kind(type.dtype, False, type.complex, type.record), (view,))
     if isinstance(type, ScalarType):
         narrowed = type.plain and type.dtype.is_float and not wide
         temp = ir.Temp(ir.F32 if narrowed else type.dtype, name)

@@ -19,6 +19,7 @@ class Settings:
     """What all attempts at one kernel share.
 
     `buffers` are the arrays that it declares, by the place and the calls that declare them.
+    `grid_counter` is the array with which it may synchronise its grid.
     """
 
     wide_floats: bool = False
@@ -26,6 +27,7 @@ class Settings:
     checked: bool = True
     typed_ranges: bool = False
     buffers: dict[Hashable, ir.Buffer] = field(default_factory=dict)
+    grid_counter: ir.Buffer | None = None
 
 
 class Emitter(ir.Builder):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
+from enum import EnumMeta
+from typing import Any
 
 from kaio_nb import ir
-from kaio_nb.frontends.python import arithmetic, arrays, limits, tuples
+from kaio_nb.frontends.python import arithmetic, arrays, limits, tuples, views
 from kaio_nb.frontends.python.arrays import Index
 from kaio_nb.frontends.python.bindings import Mixed, meet
-from kaio_nb.frontends.python.builtins import attributes, printing, table, vocabulary
+from kaio_nb.frontends.python.builtins import attributes, printing, table, ufuncs, vocabulary
 from kaio_nb.frontends.python.promotion import cast, truth
 from kaio_nb.frontends.python.resolution import Resolver
 from kaio_nb.frontends.python.scope import MISSING
@@ -40,6 +42,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
 }  # fmt: skip
 
+_KEYED = Mapping, EnumMeta
 _NO_LISTS = "use a tuple, or an array from `local(size, dtype)`"
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.List: ("a list", _NO_LISTS),
@@ -319,7 +322,13 @@ class Expressions(Resolver):
         ]
 
     def subscripted(self, node: ast.Subscript) -> tuple[Value, list[Index]]:
-        """The base and its indices, with `a[i][j]` folded into `a[i, j]`."""
+        """The base and its indices, with `a[i][j]` folded into `a[i, j]` and fields chosen."""
+        base, indices = self._folded(node)
+        if isinstance(base, Array):
+            return views.through_fields(self, base, indices)
+        return base, indices
+
+    def _folded(self, node: ast.Subscript) -> tuple[Value, list[Index]]:
         if not isinstance(node.value, ast.Subscript):
             return self.expression(node.value), self.indices(node.slice)
         base, first = self.subscripted(node.value)
@@ -340,10 +349,11 @@ class Expressions(Resolver):
             return ArrayAnnotation(base.kind, len(indices))
         if isinstance(base, Tuple) and len(indices) == 1:
             return tuples.item(self, base, indices[0])
-        if isinstance(base, Object) and isinstance(base.value, Mapping) and len(indices) == 1:
+        if isinstance(base, Object) and isinstance(base.value, _KEYED) and len(indices) == 1:
             index = indices[0].value
             key = index.constant if isinstance(index, String) else known(index)
-            thing = self.job.watch.call((id(base.value), key), base.value.get, key, MISSING)
+            members: Any = getattr(base.value, "__members__", base.value)
+            thing = self.job.watch.call((id(base.value), key), members.get, key, MISSING)
             if key is None or thing is MISSING:
                 raise self.error(f"this is not a key of `{base.name}` known at compile time")
             return self.host_value(thing, f"{base.name}[{key!r}]")
@@ -367,8 +377,10 @@ class Expressions(Resolver):
             keywords[keyword.arg] = self.expression(keyword.value)
         if isinstance(callee, Builtin):
             self.argument_texts = lambda n: self._texts(node.args[n]) if n < len(node.args) else ()
+            if ufuncs.has_output(callee, args, keywords):
+                return ufuncs.call(self, callee, args, keywords)
             return table.call(self, callee, args, keywords)
-        if isinstance(callee, DType):
+        if isinstance(callee, DType) and callee.kind.record is None:
             if callee.kind.complex:
                 return cast(
                     self, table.call(self, Builtin("complex()"), args, keywords), callee.kind

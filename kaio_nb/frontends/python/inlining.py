@@ -46,10 +46,10 @@ class Lowering(Statements):
 
     def annotation(self, function: Function, name: str) -> Value | None:
         """What a parameter, or "return", is declared as."""
-        frame = Frame(function.scope, path=function.node)
         if function.signature is not None:
-            with self.inside(frame):
-                return signatures.declared(self, function).get(name)
+            listed = self._signatures(function)
+            return listed[0][name] if len(listed) == 1 else None
+        frame = Frame(function.scope, path=function.node)
         node = function.node.returns if name == RESULT else function.parameters[name][0].annotation
         if node is None or function.scope.namespace is vars(derived):
             return None
@@ -67,6 +67,28 @@ class Lowering(Statements):
         return (
             value if not function.numba or isinstance(value, (ArrayAnnotation, Builtin)) else None
         )
+
+    def _signatures(self, function: Function) -> list[signatures.Signature]:
+        if function.signature is None:
+            return []
+        with self.inside(Frame(function.scope, path=function.node)):
+            return signatures.listed(self, function)
+
+    def signed(self, function: Function, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """The arguments, converted for the signature that suits them."""
+        chosen = signatures.choose(self, self._signatures(function), arguments)
+        return {
+            name: self._as_declared(value, chosen.get(name)) for name, value in arguments.items()
+        }
+
+    def _as_declared(self, value: Value, type: Value | None) -> Value:
+        if isinstance(type, DType) and type.kind.record is None and value != NONE:
+            return annotated(self, value, type.kind)
+        if not isinstance(type, Tuple):
+            return value
+        if not isinstance(value, Tuple) or len(value.items) != len(type.items):
+            raise self.error(f"the signature asks for {describe(type)}, not {describe(value)}")
+        return Tuple(tuple(map(self._as_declared, value.items, type.items)), value.fields)
 
     def default(self, function: Function, name: str) -> Value | None:
         thing = function.evaluated.get(("default", name), MISSING)
@@ -127,7 +149,9 @@ class Lowering(Statements):
         arguments = self._match(function, args, keywords)
         path = self.frame.path, self.frame.iterations, node
         frame = Frame(function.scope, function, path, parent=parent, placed_at=placed_at)
-        return self.inline(frame, arguments, node)
+        result = self.inline(frame, self.signed(function, arguments), node)
+        chosen = signatures.choose(self, self._signatures(function), arguments)
+        return self._as_declared(result, chosen.get(RESULT))
 
     def _match(
         self, function: Function, args: list[Value], keywords: dict[str, Value]
@@ -159,8 +183,8 @@ class Lowering(Statements):
     def _conform(self, function: Function, name: str, value: Value) -> Value:
         annotation = self.annotation(function, name)
         subject = f"`{name}` of `{function.name}`"
-        if isinstance(annotation, DType) and value != NONE:
-            return annotated(self, value, annotation.kind)
+        if isinstance(annotation, DType):
+            return self._as_declared(value, annotation)
         if isinstance(annotation, ArrayAnnotation) and not (
             isinstance(value, Array)
             and annotation.ndim in (None, value.ndim)
@@ -216,9 +240,7 @@ class Lowering(Statements):
             else:
                 return NONE
         annotation = self.annotation(function, RESULT)
-        if isinstance(annotation, DType) and result != NONE:
-            return annotated(self, result, annotation.kind)
-        return result
+        return self._as_declared(result, annotation) if isinstance(annotation, DType) else result
 
 
 def lower_to_fixed_point(

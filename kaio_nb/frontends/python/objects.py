@@ -9,12 +9,13 @@ import inspect
 import linecache
 from functools import lru_cache
 from types import FunctionType, ModuleType
+from typing import cast
 
 import numpy as np
 
 from kaio_nb import ir
 from kaio_nb.frontends.names import ArrayOf, Name
-from kaio_nb.frontends.python import limits, syntax
+from kaio_nb.frontends.python import bytecode, limits, syntax
 from kaio_nb.frontends.python.builtins import vocabulary
 from kaio_nb.frontends.python.emitter import Emitter
 from kaio_nb.frontends.python.scope import Function, Scope, Watch
@@ -31,6 +32,7 @@ from kaio_nb.frontends.python.values import (
     String,
     Tuple,
     Value,
+    element_kind,
 )
 from kaio_nb.frontends.text import clean
 from kaio_nb.support.errors import CompileError
@@ -41,7 +43,8 @@ def value_of(cx: Emitter, watch: Watch, thing: object, name: str) -> Value:
     """Anything that has no meaning in a kernel stays an `Object`, for its attributes."""
     if isinstance(thing, enum.Enum):
         thing = thing.value
-    if isinstance(thing, np.generic) and (kind := vocabulary.numpy_kind(thing.dtype)):
+    is_number = isinstance(thing, np.generic) and not thing.dtype.names
+    if isinstance(thing, np.generic) and is_number and (kind := element_kind(thing.dtype)):
         number = thing.item()
         if kind.complex:
             return Complex(ir.const(kind.type, number.real), ir.const(kind.type, number.imag))
@@ -63,7 +66,9 @@ def value_of(cx: Emitter, watch: Watch, thing: object, name: str) -> Value:
         return DType(Kind(thing))
     if isinstance(thing, ir.Operation):
         return Builtin(f"ir.{thing.name}")
-    if isinstance(thing, np.dtype) and (kind := vocabulary.numpy_kind(thing)):
+    if type(thing).__module__.startswith("numba.") and type(thing).__name__ == "Record":
+        thing = getattr(thing, "dtype", thing)
+    if isinstance(thing, np.dtype) and (kind := element_kind(thing)):
         return DType(kind)
     if isinstance(thing, ArrayOf):
         element = vocabulary.lookup(cx, thing.element.name)
@@ -126,6 +131,9 @@ def parsed(function: FunctionType, numba: bool = False, signature: str | None = 
     lines = linecache.getlines(code.co_filename, function.__globals__)
     source = _cleaned("".join(lines), code.co_filename)
     node = _find(source, code.co_name, code.co_firstlineno)
+    if node is None:
+        source = _cleaned(_recovered(function), f"<{code.co_name}, rewritten from its bytecode>")
+        node = cast(ast.FunctionDef, syntax.parse(source, source.text)[0])
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
@@ -137,7 +145,7 @@ def parsed(function: FunctionType, numba: bool = False, signature: str | None = 
 
 
 @lru_cache(maxsize=1024)
-def _find(source: Source, name: str, line: int) -> ast.FunctionDef:
+def _find(source: Source, name: str, line: int) -> ast.FunctionDef | None:
     if name == "<lambda>":
         nodes = (node for top in syntax.parse(source, source.text) for node in ast.walk(top))
         found = [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line]
@@ -148,10 +156,19 @@ def _find(source: Source, name: str, line: int) -> ast.FunctionDef:
         for node in syntax.parse(source, "".join(block), line)[:1]:
             if isinstance(node, ast.FunctionDef) and node.name == name:
                 return node
-    raise CompileError(
-        f"the source of `{name}` cannot be found",
-        hint="write it with `def` in a file or a notebook cell, or pass text to kaio_nb.compile",
-    )
+    return None
+
+
+def _recovered(function: FunctionType) -> str:
+    quoted = tuple((k, v) for k, v in function.__annotations__.items() if isinstance(v, str))
+    try:
+        return bytecode.source_of(function.__code__, quoted)
+    except bytecode.Unreadable as reason:
+        raise CompileError(
+            f"the source of `{function.__code__.co_name}` cannot be found, and with {reason} it "
+            "cannot be recovered",
+            hint="write it with `def` in a file or a notebook cell, or pass text to kaio_nb.compile",
+        ) from None
 
 
 _cleaned = lru_cache(maxsize=32)(clean)

@@ -50,7 +50,9 @@ def kind_of(cx: Emitter, value: Value) -> Kind:
 
 def not_a_number(cx: Emitter, value: Value) -> CompileError:
     hint = ""
-    if isinstance(value, Array):
+    if isinstance(value, Array) and (record := value.element.record) is not None:
+        hint = f"pick one of its fields: {', '.join(record.names or ())}"
+    elif isinstance(value, Array):
         indices = ", ".join("ijklmnop"[: value.ndim]) or "()"
         hint = f"a thread works on one element at a time, as in `{value.name}[{indices}]`"
     elif isinstance(value, Builtin):
@@ -108,6 +110,14 @@ def _promote_as_numba(a: Kind, b: Kind) -> Kind:
     else:
         type = ir.U64 if a.type.kind == b.type.kind == "unsigned" else ir.I64
     return Kind(type, a.plain and b.plain, a.complex or b.complex)
+
+
+def stored(cx: Emitter, result: Value, *inputs: Value) -> Value:
+    """numba rounds to float16 after each operation whose inputs that type can hold."""
+    types = {x.operand.type if isinstance(x, Number) else None for x in inputs}
+    if cx.numba and ir.F16 in types and types <= {ir.F16, ir.I8, ir.U8, ir.BOOL}:
+        return Number(operand(cx, result, ir.F16))
+    return result
 
 
 def join(cx: Emitter, a: Kind, b: Kind) -> Kind:

@@ -129,9 +129,9 @@ class Resolver(Emitter):
             self.frame, self.numba, self.calls = outer
 
     def host_value(self, thing: object, name: str) -> Value:
-        if isinstance(thing, np.ndarray) and self.numba:
-            self.job.watch.contents(thing)
-            return memory.constant_array(self, thing, name)
+        if isinstance(thing, (np.ndarray, np.void)) and self.numba:
+            self.job.watch.contents(array := np.asarray(thing))
+            return memory.constant_array(self, array, name)
         value = objects.value_of(self, self.job.watch, thing, name)
         if _is_data(value) and not (isinstance(value, DType) and name in vocabulary.TYPE_NAMES):
             self.job.used[name] = thing

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kaio_nb import ir
-from kaio_nb.frontends.python import arrays, limits, syntax, tuples
+from kaio_nb.frontends.python import arrays, limits, syntax, tuples, views
 from kaio_nb.frontends.python.bindings import UNSET, Environment, merge
 from kaio_nb.frontends.python.builtins import printing
 from kaio_nb.frontends.python.expressions import Expressions
@@ -30,6 +30,7 @@ from kaio_nb.frontends.python.variables import Place
 from kaio_nb.support.errors import CompileError
 
 RESULT = "return"
+_NO_TARGET = "a kernel can assign only to variables and array elements"
 _NESTED_ARMS = 12  # a longer chain of `elif` is laid out flat
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: ("`try`", "test for the bad case with `if`"),
@@ -117,7 +118,7 @@ class Statements(Expressions):
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
-        if not isinstance(target, ast.Subscript):
+        if not isinstance(target, (ast.Subscript, ast.Attribute)):
             self.assign(target, self.operate(node.op, self.expression(target), node.value))
             return
         whole, self.span = self.span, self.at(target)
@@ -125,7 +126,16 @@ class Statements(Expressions):
         self.span = whole
         element.store(self.operate(node.op, element.load(), node.value))
 
-    def _array_target(self, target: ast.Subscript) -> tuple[Array, list[arrays.Index]]:
+    def _array_target(
+        self, target: ast.Subscript | ast.Attribute
+    ) -> tuple[Array, list[arrays.Index]]:
+        if isinstance(target, ast.Attribute):
+            owner = self.expression(target.value)
+            if not (isinstance(owner, Array) and (names := views.field_names(owner))):
+                raise self.error(_NO_TARGET)
+            if target.attr not in names:
+                raise views.no_field(self, owner, f"`{target.attr}`")
+            return views.field(self, owner, target.attr), []
         base, indices = self.subscripted(target)
         if isinstance(base, Tuple):
             raise self.error("a tuple cannot be changed", "use an array from `local(size, dtype)`")
@@ -138,11 +148,13 @@ class Statements(Expressions):
             self.bind(target.id, value)
             return
         outer, self.span = self.span, self.at(target)
-        if isinstance(target, ast.Subscript):
+        if isinstance(target, (ast.Subscript, ast.Attribute)):
             array, indices = self._array_target(target)
-            whole_row = len(indices) < array.ndim and (self.numba or isinstance(value, Tuple))
-            if whole_row or any(map(arrays.is_range, indices)):
-                arrays.fill(self, arrays.subarray(self, array, indices), value)
+            whole_row = len(indices) < array.ndim and (
+                self.numba or isinstance(value, Tuple) or not indices
+            )
+            if whole_row or views.field_names(array) or any(map(arrays.is_range, indices)):
+                views.store(self, arrays.subarray(self, array, indices), value)
             else:
                 arrays.Element(self, array, indices).store(value)
         elif isinstance(target, (ast.Tuple, ast.List)):
@@ -152,7 +164,7 @@ class Statements(Expressions):
             for part, item in zip(target.elts, items, strict=True):
                 self.assign(part, item)
         else:
-            raise self.error("a kernel can assign only to variables and array elements")
+            raise self.error(_NO_TARGET)
         self.span = outer
 
     def bind(self, name: str, value: Value) -> None:

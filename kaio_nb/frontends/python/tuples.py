@@ -141,7 +141,7 @@ def select(cx: Emitter, condition: ir.Operand, a: Value, b: Value) -> Value:
         later = cx.fold("add", b.which or first, after)
         which = cx.select(condition, a.which or first, later)
         name = a.name if a.name == b.name else f"{a.name} or {b.name}"
-        return Array(name, a.element, a.views + b.views, which)
+        return Array(name, a.element, a.views + b.views, which, a.grain)
     if not isinstance(a, (Literal, Number, Complex)):
         return a
     kind = join(cx, kind_of(cx, a), kind_of(cx, b))

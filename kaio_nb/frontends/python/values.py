@@ -4,21 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kaio_nb import ir
+from kaio_nb.frontends.records import word_of
 from kaio_nb.support.unguarded import dataclass
 
 
 class Kind(NamedTuple):
-    """The type of a number. A `plain` one is weak, and a `complex` one has two parts of `type`."""
+    """The type of a number. A `plain` one is weak, and a `complex` one has two parts of `type`.
+
+    An array's element may also be a `record`, which is made of words of `type`.
+    """
 
     type: ir.Scalar
     plain: bool = False
     complex: bool = False
+    record: np.dtype[Any] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.type.size << self.complex if self.record is None else self.record.itemsize
 
     def __str__(self) -> str:
+        if self.record is not None:
+            return f"record({', '.join(self.record.names or ())})"
         return f"complex{2 * self.type.bits}" if self.complex else self.type.name
+
+
+def element_kind(dtype: np.dtype[Any]) -> Kind | None:
+    if word := word_of(dtype):
+        return Kind(word, record=dtype)
+    part = {"complex64": ir.F32, "complex128": ir.F64}.get(dtype.name)
+    type = part or ir.from_numpy(dtype)
+    return type and Kind(type, complex=part is not None)
 
 
 PLAIN_INT = Kind(ir.I64, plain=True)
@@ -48,7 +69,7 @@ class Complex:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Part of one buffer. All operands are i64, and count scalars of the array's type."""
+    """Part of one buffer. All operands are i64, and count in the array's `unit`."""
 
     buffer: ir.Buffer
     offset: ir.Operand
@@ -58,12 +79,21 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """`views[which]`: there are several where the array is chosen at run time."""
+    """`views[which]`: there are several where the array is chosen at run time.
+
+    One record is an array of no axes. Numbers that may be misaligned, as in a packed record, have
+    a `grain`: the bytes that one access can take.
+    """
 
     name: str
     element: Kind
     views: tuple[View, ...]
     which: ir.Operand | None = None
+    grain: int = 0
+
+    @property
+    def unit(self) -> int:
+        return self.grain or self.element.type.size
 
     @property
     def ndim(self) -> int:
@@ -200,6 +230,8 @@ def describe(value: Value) -> str:
             return f"{'an' if type.name[0] in 'if' else 'a'} {type}"
         case Complex():
             return "a complex number"
+        case Array() if value.element.record is not None and not value.ndim:
+            return f"a {value.element}"
         case Array():
             return f"a {value.ndim}-D array of {value.element}"
         case Tuple():

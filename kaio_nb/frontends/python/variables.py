@@ -227,7 +227,7 @@ class Variables:
                 )
             which = read(self._slot(key, ir.I32)) if len(views) > 1 else None
             name = place.name or " or ".join(view.buffer.name for view in views)
-            return Array(name, form.element, tuple(views), which)
+            return Array(name, form.element, tuple(views), which, form.grain)
         assert not isinstance(form, Mixed)
         if not is_constant(form):
             raise self.cx.error(

@@ -9,6 +9,9 @@ import pytest
 
 import kaio_nb
 
+_CIRCULAR = ["sin", "cos", "tan", "asin", "acos", "atan"]
+NAMES = ["sqrt", "exp", "log", "log10", "phase", *_CIRCULAR, *(f"{name}h" for name in _CIRCULAR)]
+
 
 def points(dtype):
     info = np.finfo(dtype)
@@ -19,9 +22,7 @@ def points(dtype):
 
 @pytest.mark.parametrize("backend", ["sim", "cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize(
-    "call", ["sqrt(z)", "exp(z)", "log(z)", "sin(z)", "cos(z)", "phase(z)", "rect(z.real, z.imag)"]
-)
+@pytest.mark.parametrize("call", [*(f"{name}(z)" for name in NAMES), "rect(z.real, z.imag)"])
 def test_it_agrees_with_python(backend, dtype, call):
     source = f"@cuda.jit\ndef k(a):\n    z = a[cuda.grid(1)]\n    a[cuda.grid(1)] = cmath.{call}"
     results, info = points(dtype), np.finfo(dtype)

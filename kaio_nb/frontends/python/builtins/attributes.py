@@ -6,22 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from kaio_nb.frontends.python import arrays
-from kaio_nb.frontends.python.builtins.table import FUNCTIONS
+from kaio_nb.frontends.python import arrays, views
+from kaio_nb.frontends.python.builtins.memory import array_element
+from kaio_nb.frontends.python.builtins.table import FUNCTIONS, function
 from kaio_nb.frontends.python.emitter import Emitter
-from kaio_nb.frontends.python.promotion import kind_of, parts
+from kaio_nb.frontends.python.promotion import integer, kind_of, parts
 from kaio_nb.frontends.python.values import (
+    NONE,
     Array,
     Builtin,
     Complex,
     DType,
-    Kind,
     Literal,
     Number,
     Object,
     Tuple,
     Value,
-    View,
     describe,
     index_const,
 )
@@ -36,7 +36,7 @@ def attribute(cx: Emitter, owner: Value, name: str) -> Value | None:
     if isinstance(owner, DType):
         kind = owner.kind
         if name == "itemsize":
-            return Literal(kind.type.size << kind.complex)
+            return Literal(kind.size)
         return owner if name == "type" else None
     if isinstance(owner, (Literal, Number, Complex)):
         if name in ("real", "imag"):
@@ -49,7 +49,9 @@ def attribute(cx: Emitter, owner: Value, name: str) -> Value | None:
 
 
 def _of_array(cx: Emitter, array: Array, name: str) -> Value | None:
-    element = array.element
+    element, fields = array.element, views.field_names(array)
+    if name in fields and not array.ndim:
+        return arrays.subscript(cx, views.field(cx, array, name), [])
     match name:
         case "shape":
             return Tuple(tuple(Number(x, plain=True) for x in arrays.shape(cx, array)))
@@ -60,17 +62,52 @@ def _of_array(cx: Emitter, array: Array, name: str) -> Value | None:
         case "dtype":
             return DType(element)
         case "itemsize":
-            return Literal(element.type.size << element.complex)
+            return Literal(element.size)
+        case "nbytes":
+            lengths = [*arrays.shape(cx, array), index_const(element.size)]
+            return Number(arrays.size(cx, lengths), plain=True)
+        case "strides":
+            steps = (replace(view, shape=view.strides) for view in array.views)
+            strides = arrays.shape(cx, replace(array, views=tuple(steps)))
+            unit = index_const(array.unit)
+            return Tuple(tuple(Number(cx.times(x, unit), plain=True) for x in strides))
+        case "flat":
+            return _ravel(cx, array)
         case "T":
-            views = (replace(v, shape=v.shape[::-1], strides=v.strides[::-1]) for v in array.views)
-            return replace(array, name=f"{array.name}.T", views=tuple(views))
+            return _transpose(cx, array)
         case "real" | "imag" if element.complex:
-            step = index_const(name == "imag")
-            part = (
-                View(v.buffer, cx.plus(v.offset, step), v.shape, v.strides) for v in array.views
-            )
-            return Array(f"{array.name}.{name}", Kind(element.type), tuple(part), array.which)
-    return None
+            return views.complex_part(cx, array, name)
+    if name in fields:
+        return views.field(cx, array, name)
+    return Builtin(f".array.{name}", array) if f".array.{name}" in FUNCTIONS else None
+
+
+@function(".array.transpose")
+def _transpose(cx: Emitter, array: Array) -> Array:
+    turned = (replace(v, shape=v.shape[::-1], strides=v.strides[::-1]) for v in array.views)
+    return replace(array, name=f"{array.name}.T", views=tuple(turned))
+
+
+@function(".array.reshape")
+def _reshape(cx: Emitter, array: Array, shape: Value, *others: Value) -> Array:
+    extents = shape.items if isinstance(shape, Tuple) and not others else (shape, *others)
+    return views.reshaped(cx, array, [integer(cx, length, "a size") for length in extents])
+
+
+@function(".array.ravel")
+def _ravel(cx: Emitter, array: Array) -> Array:
+    return array if array.ndim == 1 else views.reshaped(cx, array, [index_const(-1)])
+
+
+@function(".array.view")
+def _view(cx: Emitter, array: Array, dtype: Value) -> Array:
+    return views.retyped(cx, array, array_element(cx, dtype))
+
+
+@function(".array.fill")
+def _fill(cx: Emitter, array: Array, value: Value) -> Value:
+    views.store(cx, array, value)
+    return NONE
 
 
 def host_advice(value: Value) -> str:
@@ -86,12 +123,14 @@ def host_advice(value: Value) -> str:
 
 def lacking(cx: Emitter, owner: Value, name: str) -> CompileError:
     hint = ""
-    if isinstance(owner, Array) and name in ("flat", "flatten", "ravel", "reshape"):
-        hint = f"reshape it outside the kernel, and pass `{owner.name}.reshape(-1)`"
+    if fields := views.field_names(owner):
+        hint = f"its fields are {', '.join(fields)}"
+    elif isinstance(owner, Array) and name == "flatten":
+        hint = f"that would make a copy: write `{owner.name}.ravel()`"
     elif isinstance(owner, Array) and name in ("sum", "mean", "min", "max", "dot"):
         hint = "a thread works on one element at a time: write a `for` loop over the elements"
     elif isinstance(owner, Array):
-        hint = "in a kernel, an array has `.shape`, `.size`, `.ndim`, `.dtype` and `.T`"
+        hint = "in a kernel, an array has `.shape`, `.size`, `.ndim`, `.dtype`, `.T` and `.reshape`"
     elif name == "astype":
         hint = "convert a number as in `f32(x)`"
     return cx.error(f"{describe(owner)} has no attribute `{name}`", hint)

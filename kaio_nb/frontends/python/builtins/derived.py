@@ -92,7 +92,7 @@ for _function, _names in {
     comb: "math.comb",
     prod: "math.prod",
     dist: "math.dist",
-    isclose: "math.isclose",
+    isclose: "math.isclose cmath.isclose",
     numpy_isclose: "np.isclose",
     heaviside: "np.heaviside",
     sinc: "np.sinc",

@@ -13,6 +13,7 @@ import numpy as np
 from kaio_nb import ir
 from kaio_nb.frontends.python import arithmetic, complexes, tuples
 from kaio_nb.frontends.python.arithmetic import binary, compare
+from kaio_nb.frontends.python.arrays import Index
 from kaio_nb.frontends.python.builtins.memory import element_type
 from kaio_nb.frontends.python.builtins.table import constant, family, function
 from kaio_nb.frontends.python.emitter import Emitter
@@ -28,6 +29,7 @@ from kaio_nb.frontends.python.promotion import (
     kind_of,
     operand,
     parts,
+    stored,
     truth,
 )
 from kaio_nb.frontends.python.values import (
@@ -48,6 +50,7 @@ from kaio_nb.frontends.python.values import (
 _WHOLE = ("floor", "ceil", "trunc", "rint")
 _SHARED = "exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh sqrt cbrt"
 _INVERSES = "sin cos tan sinh cosh tanh"
+_TENS = 308  # the last power of ten that an f64 holds
 _ZERO, _ONE = Literal(0), Literal(1)
 
 
@@ -82,7 +85,8 @@ def apply(name: str, cx: Emitter, *args: Value) -> Value:
     kind = floating(cx, common(cx, *args))
     if kind.complex and name in complexes.FUNCTIONS:
         return _of_complex(name, cx, args[0])
-    return Number(cx.op(name, *(operand(cx, arg, kind.type) for arg in args)), kind.plain)
+    result = cx.op(name, *(operand(cx, arg, kind.type) for arg in args))
+    return stored(cx, Number(result, kind.plain), *args)
 
 
 @family(**{name: f"math.{name} np.{name}" for name in _SHARED.split()})
@@ -113,7 +117,7 @@ def _fast(name: str, cx: Emitter, *args: Value) -> Value:
     return Number(cx.op(name, *(operand(cx, arg, ir.F32) for arg in args)), kind.plain)
 
 
-@family(**{name: f"cmath.{name}" for name in complexes.FUNCTIONS})
+@family(**{name: f"cmath.{name}" for name in complexes.FUNCTIONS if name not in ("log", "log2")})
 def _of_complex(name: str, cx: Emitter, z: Value) -> Value:
     value = convert(cx, z, floating(cx, common(cx, z))._replace(complex=True))
     assert isinstance(value, Complex)
@@ -124,6 +128,8 @@ def _of_complex(name: str, cx: Emitter, z: Value) -> Value:
 for _name in ("pi", "e", "inf", "nan"):
     constant(f"math.{_name} np.{_name} cmath.{_name}", Literal(getattr(math, _name)))
 constant("math.tau cmath.tau", Literal(math.tau))
+constant("cmath.infj", Literal(complex(0, math.inf)))
+constant("cmath.nanj", Literal(complex(0, math.nan)))
 constant("np.euler_gamma", Literal(np.euler_gamma))
 
 
@@ -132,6 +138,12 @@ def _log(cx: Emitter, x: Value, base: Value | None = None) -> Value:
     if base is None:
         return apply("log", cx, x)
     return binary(cx, "div", apply("log", cx, x), apply("log", cx, base))
+
+
+@function("cmath.log")
+def _complex_log(cx: Emitter, z: Value, base: Value | None = None) -> Value:
+    top = _of_complex("log", cx, z)
+    return top if base is None else binary(cx, "div", top, _of_complex("log", cx, base))
 
 
 @function("math.hypot")
@@ -200,9 +212,9 @@ def _round(cx: Emitter, number: Value, ndigits: Value = NONE) -> Value:
 def _around(cx: Emitter, a: Value, decimals: Value = _ZERO) -> Value:
     """numpy's method: scale, round to even, and scale back."""
     digits = known_int(decimals)
-    if digits is None or abs(digits) > 38:
-        raise cx.error("the number of digits must be a constant from -38 to 38")
     kind = common(cx, a)
+    if digits is None or abs(digits) > 38:
+        return cast(cx, _around_any(cx, a, integer(cx, decimals, "the number of digits")), kind)
     if digits >= 0 and not kind.type.is_float:
         return a
     if digits == 0:
@@ -213,6 +225,29 @@ def _around(cx: Emitter, a: Value, decimals: Value = _ZERO) -> Value:
     return cast(cx, result, kind)
 
 
+def _around_any(cx: Emitter, a: Value, digits: ir.Operand) -> Value:
+    """In f64. A scale that it cannot hold is applied in two steps."""
+    size = cx.op("min", cx.op("abs", cx.op("max", digits, -2 * _TENS)), 2 * _TENS)
+    first = cx.op("min", size, _TENS)
+    powers = Tuple(tuple(Number(ir.const(ir.F64, 10**n)) for n in range(_TENS + 1)))
+    high, low = (
+        operand(cx, tuples.item(cx, powers, Index(Number(n))), ir.F64)
+        for n in (first, cx.op("sub", size, first))
+    )
+    x, is_fraction = operand(cx, a, ir.F64), cx.op("ge", digits, 0)
+
+    def scaled(value: ir.Operand, if_fraction: str, otherwise: str) -> ir.Operand:
+        ways = (cx.op(name, cx.op(name, value, high), low) for name in (if_fraction, otherwise))
+        return cx.select(is_fraction, *ways)
+
+    moved = scaled(x, "mul", "div")
+    is_whole = cx.op("ge", cx.op("abs", moved), 2.0**53)
+    rounded = Number(scaled(cx.op("rint", moved), "div", "mul"))
+    if not kind_of(cx, a).type.is_float:
+        return tuples.select(cx, is_fraction, a, cast(cx, rounded, common(cx, a)))
+    return Number(cx.select(is_whole, x, rounded.operand))
+
+
 @function("abs np.abs np.absolute")
 def _abs(cx: Emitter, x: Value) -> Value:
     if isinstance(x, Literal):
@@ -221,7 +256,8 @@ def _abs(cx: Emitter, x: Value) -> Value:
     if kind.complex:
         return apply("hypot", cx, *parts(cx, x))
     value = operand(cx, x, kind.type)
-    return Number(value if kind.type.kind == "unsigned" else cx.fold("abs", value), kind.plain)
+    size = value if kind.type.kind == "unsigned" else cx.fold("abs", value)
+    return stored(cx, Number(size, kind.plain), x)
 
 
 @family(min="min np.fmin", max="max np.fmax")
@@ -232,6 +268,11 @@ def _extreme(name: str, cx: Emitter, first: Value, *others: Value) -> Value:
     if (numbers := _reals(*values)) and all((n and n == n) or isinstance(n, int) for n in numbers):
         best = max(numbers) if name == "max" else min(numbers)
         return Literal(float(best) if any(isinstance(n, float) for n in numbers) else best)
+    if len(values) == 2 and cx.numba and common(cx, *values).complex:
+        x, y = values
+        is_lost = truth(cx, _test("isnan", cx, y))
+        keeps = _ordered("ge" if name == "max" else "le", cx, x, y)
+        return tuples.select(cx, cx.fold("or", is_lost, keeps), x, y)
     if all(kind_of(cx, value) == TRUTH for value in values):
         truths = (truth(cx, value) for value in values)
         return Number(reduce(lambda a, b: cx.fold("or" if name == "max" else "and", a, b), truths))
@@ -306,7 +347,16 @@ def _operator(name: str, cx: Emitter, x: Value, y: Value) -> Value:
 @family(eq="np.equal", ne="np.not_equal", lt="np.less", gt="np.greater")
 @family(le="np.less_equal", ge="np.greater_equal")
 def _comparison(name: str, cx: Emitter, x: Value, y: Value) -> Value:
-    return Number(compare(cx, name, x, y))
+    return Number(compare(cx, name, x, y) if name in ("eq", "ne") else _ordered(name, cx, x, y))
+
+
+def _ordered(name: str, cx: Emitter, x: Value, y: Value) -> ir.Operand:
+    """numpy orders complex numbers by their real parts, and then by their imaginary ones."""
+    if not common(cx, x, y).complex:
+        return compare(cx, name, x, y)
+    lost = cx.fold("or", *(truth(cx, _test("isnan", cx, z)) for z in (x, y)))
+    holds = tuples.compare(cx, name, Tuple(parts(cx, x)), Tuple(parts(cx, y)))
+    return cx.fold("and", holds, cx.fold("not", lost))
 
 
 @family(**{name: f"np.logical_{name}" for name in ("and", "or", "xor")})

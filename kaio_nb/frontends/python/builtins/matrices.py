@@ -97,6 +97,7 @@ def _fragment(cx: Emitter, value: Value) -> _Fragment:
 def _matrix(cx: Emitter, value: Value) -> Array:
     if not isinstance(value, Array) or value.ndim != 2 or value.element.complex:
         raise cx.error(f"expected a 2-D array, and got {describe(value)}")
+    arrays.require_aligned_numbers(cx, value, "a matrix operation")
     if any(view.buffer.space not in ("global", "shared") for view in value.views):
         raise cx.error(f"`{value.name}` must be a parameter or a shared array")
     return value

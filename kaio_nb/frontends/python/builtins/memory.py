@@ -10,7 +10,7 @@ import numpy as np
 from kaio_nb import ir
 from kaio_nb.frontends.python import arrays, limits
 from kaio_nb.frontends.python.builtins.table import family, function
-from kaio_nb.frontends.python.builtins.vocabulary import TYPES, numpy_kind
+from kaio_nb.frontends.python.builtins.vocabulary import TYPES
 from kaio_nb.frontends.python.emitter import Emitter
 from kaio_nb.frontends.python.promotion import cast, kind_of, operand
 from kaio_nb.frontends.python.values import (
@@ -26,12 +26,20 @@ from kaio_nb.frontends.python.values import (
     Value,
     View,
     describe,
+    element_kind,
     index_const,
     known_int,
 )
 
 
 def element_type(cx: Emitter, dtype: Value) -> Kind:
+    kind = array_element(cx, dtype)
+    if kind.record is not None:
+        raise cx.error(f"expected a type of number, and got {describe(dtype)}")
+    return kind
+
+
+def array_element(cx: Emitter, dtype: Value) -> Kind:
     if isinstance(dtype, DType):
         return dtype.kind._replace(plain=False)
     if isinstance(dtype, String):
@@ -47,14 +55,15 @@ def _allocate(
 ) -> Array:
     if isinstance(shape, DType):
         raise cx.error("the shape comes before the type", f"write `{space}(256, {shape.kind})`")
-    element = element_type(cx, dtype)
+    element = array_element(cx, dtype)
     extents = shape.items if isinstance(shape, Tuple) else (shape,)
     if space == "shared" and len(extents) == 1 and known_int(extents[0]) == 0:
         buffer = ir.Buffer("", "shared", element.type, span=cx.span)
         buffer = cx.settings.buffers.setdefault("dynamic", buffer)
-        shift = (element.type.size << element.complex).bit_length() - 1
-        length = cx.cast(cx.op("shr", cx.op("shared_bytes"), shift), ir.I64)
-        view = View(buffer, ZERO, (length,), (index_const(1 + element.complex),))
+        size = element.size
+        name, by = ("quot", size) if size & size - 1 else ("shr", size.bit_length() - 1)
+        length = cx.cast(cx.op(name, cx.op("shared_bytes"), by), ir.I64)
+        view = View(buffer, ZERO, (length,), (index_const(size // element.type.size),))
         return Array("shared", element, (view,))
     return arrays.declare(
         cx, "", space, element, arrays.constant_shape(cx, extents, f"a {space} array")
@@ -63,14 +72,17 @@ def _allocate(
 
 def constant_array(cx: Emitter, array: np.ndarray[Any, Any], name: str) -> Array:
     """A copy of a host array, made when the kernel is compiled."""
-    kind = numpy_kind(array.dtype)
-    if kind is None or not 0 < array.nbytes <= limits.CONST_BYTES or array.ndim > ir.MAX_RANK:
+    kind = element_kind(array.dtype)
+    if kind is None or array.nbytes > limits.CONST_BYTES or array.ndim > ir.MAX_RANK:
         raise cx.error(
-            f"`{name}` cannot be a constant array: that takes 1 to {limits.CONST_BYTES:,} bytes of "
+            f"`{name}` cannot be a constant array: that takes up to {limits.CONST_BYTES:,} bytes of "
             f"numbers, and it has {array.nbytes:,} of {array.dtype.name}",
             "pass it to the kernel as a parameter",
         )
-    data = array.astype(array.dtype.name).tobytes()
+    if not array.size:  # a buffer cannot be empty, so this is none of one element
+        table = arrays.declare(cx, name, "const", kind, (1,), bytes(kind.size))
+        return arrays.dense(table.views[0].buffer, kind, array.shape)
+    data = array.astype(array.dtype.name if kind.record is None else array.dtype).tobytes()
     return arrays.declare(cx, name, "const", kind, array.shape, data)
 
 
@@ -81,6 +93,7 @@ def atomic_element(cx: Emitter, name: str, array: Value, index: Value) -> arrays
             f"an atomic operation takes an array and an index, and this is {describe(array)}",
             f"write `atomic_{name}(array, index, ...)`, not `array[index]`",
         )
+    arrays.require_aligned_numbers(cx, array, "an atomic operation")
     types = ir.OPERATIONS[f"atomic_{'add' if name == 'sub' else name}"].types
     if array.element.type not in types or array.element.complex:
         allowed = ", ".join(t.name for t in ir.SCALARS.values() if t in types)

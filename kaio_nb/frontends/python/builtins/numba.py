@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
+from itertools import product
+
 from kaio_nb import ir
 from kaio_nb.frontends.python import arithmetic, tuples
 from kaio_nb.frontends.python.builtins import collectives, memory, positions
 from kaio_nb.frontends.python.builtins.table import FUNCTIONS, constant, family, function
 from kaio_nb.frontends.python.emitter import Emitter
-from kaio_nb.frontends.python.promotion import integer, operand, truth
+from kaio_nb.frontends.python.promotion import built_in, cast, integer, kind_of, operand, truth
 from kaio_nb.frontends.python.values import (
     NONE,
     Array,
+    Kind,
     Literal,
     Number,
     Tuple,
@@ -46,9 +50,7 @@ def _shuffle(name: str, cx: Emitter, mask: Value, value: Value, lane: Value) -> 
 @family(ballot="cuda.ballot_sync", warp_any="cuda.any_sync", warp_all="cuda.all_sync")
 def _vote(name: str, cx: Emitter, mask: Value, predicate: Value) -> Value:
     result = collectives.vote(name, cx, predicate, mask).operand
-    if cx.numba and name == "ballot":
-        result = cx.cast(result, ir.integer(result.type.size, signed=True))
-    return Number(result)
+    return Number(_as_mask(cx, result) if name == "ballot" else result)
 
 
 @family(
@@ -64,6 +66,54 @@ def _barrier_vote(name: str, cx: Emitter, predicate: Value) -> Value:
 def _eq_sync(cx: Emitter, mask: Value, predicate: Value) -> Value:
     some, every = (collectives.vote(name, cx, predicate, mask) for name in ("warp_any", "warp_all"))
     return Number(cx.op("eq", some.operand, every.operand))
+
+
+@function("cuda.match_any_sync")
+def _match_any(cx: Emitter, mask: Value, value: Value) -> Number:
+    """The members that have the same bits, which a vote on each bit narrows down."""
+    type, lanes = kind_of(cx, value).type, collectives.lanes_type(cx)
+    bits = operand(cx, value, type)
+    if type.is_float:
+        bits = cx.op("bitcast", bits, type=ir.integer(type.size, signed=False))
+    bits, same, place = cx.cast(bits, ir.U64), ir.Slot(lanes), ir.Temp(ir.I32)
+    with built_in(cx, "match"):
+        cx.write(same, collectives.vote("ballot", cx, Literal(True), mask).operand)
+        with cx.nested() as body:
+            bit = cx.op("ne", cx.op("and", cx.op("shr", bits, cx.cast(place, ir.U64)), 1), 0)
+            ones = collectives.vote("ballot", cx, Number(bit), mask).operand
+            cx.write(same, cx.op("and", cx.read(same), cx.select(bit, ones, cx.op("not", ones))))
+        start, stop, step = (ir.const(ir.I32, n) for n in (0, type.bits, 1))
+        cx.emit(ir.For(ir.Label(), place, start, stop, step, tuple(body), cx.span, direction=1))
+    return Number(_as_mask(cx, cx.read(same)))
+
+
+@function("cuda.match_all_sync")
+def _match_all(cx: Emitter, mask: Value, value: Value) -> Value:
+    same = _match_any(cx, mask, value).operand
+    everyone = _as_mask(cx, collectives.vote("ballot", cx, Literal(True), mask).operand)
+    agreed = cx.op("eq", same, everyone)
+    return Tuple((Number(cx.op("select", agreed, same, 0)), Number(agreed)))
+
+
+def _as_mask(cx: Emitter, lanes: ir.Operand) -> ir.Operand:
+    return cx.cast(lanes, ir.integer(lanes.type.size, signed=True)) if cx.numba else lanes
+
+
+def _vector(type: ir.Scalar, count: int, cx: Emitter, *parts: Value) -> Value:
+    """A vector is a named tuple. It is made of numbers and shorter vectors."""
+    items = [x for part in parts for x in (part.items if isinstance(part, Tuple) else [part])]
+    if len(items) != count:
+        raise cx.error(f"this vector has {count} components, and is given {len(items)}")
+    return Tuple(tuple(cast(cx, item, Kind(type)) for item in items), tuple("xyzw"[:count]))
+
+
+_C_NAMES = {
+    ir.I8: "char", ir.I16: "short", ir.I32: "int", ir.I64: "long longlong", ir.U8: "uchar",
+    ir.U16: "ushort", ir.U32: "uint", ir.U64: "ulong ulonglong", ir.F32: "float", ir.F64: "double",
+}  # fmt: skip
+for (_type, _names), _count in product(_C_NAMES.items(), (1, 2, 3, 4)):
+    for _name in (f"{_type.numpy_name}x", *_names.split()):
+        FUNCTIONS[f"cuda.{_name}{_count}"] = partial(_vector, _type, _count)
 
 
 @function("cuda.activemask")

@@ -1,6 +1,6 @@
 """Blackman and Vigna's xoroshiro128+ (2016), giving the numbers that numba's does.
 
-The states are an array of u64 with a row of two for each generator.
+The states are an array of u64 with a row of two for each generator, or records of two u64.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from kaio_nb import ir
-from kaio_nb.frontends.python import arrays
+from kaio_nb.frontends.python import arrays, views
 from kaio_nb.frontends.python.builtins.table import family, function
 from kaio_nb.frontends.python.emitter import Emitter
 from kaio_nb.frontends.python.promotion import operand
@@ -21,14 +21,19 @@ def _rotate(cx: Emitter, word: ir.Operand, count: int) -> ir.Operand:
 
 @function("cuda.random.xoroshiro128p_next")
 def _next(cx: Emitter, states: Value, index: Value) -> Number:
-    if not (isinstance(states, Array) and states.element == Kind(ir.U64) and states.ndim == 2):
+    columns: list[tuple[Array, list[arrays.Index]]]
+    if isinstance(states, Array) and views.field_names(states) == ("s0", "s1") and states.ndim == 1:
+        columns = [(views.field(cx, states, name), []) for name in ("s0", "s1")]
+    elif isinstance(states, Array) and states.element == Kind(ir.U64) and states.ndim == 2:
+        columns = [(states, [arrays.Index(Literal(n), str(n))]) for n in (0, 1)]
+    else:
         raise cx.error(
             f"expected the generator's states, and got {describe(states)}",
             "make them with kaio_nb.cuda.random.create_xoroshiro128p_states",
         )
     row = arrays.indices_of(Number(operand(cx, index, ir.I64)), cx.argument_texts(1))
-    words = [arrays.Element(cx, states, [*row, arrays.Index(Literal(n), str(n))]) for n in (0, 1)]
-    first, second = (word.apply(cx.load) for word in words)
+    words = [arrays.Element(cx, array, [*row, *column]) for array, column in columns]
+    first, second = (operand(cx, word.load(), ir.U64) for word in words)
     mixed = cx.op("xor", first, second)
     spread = cx.op("xor", mixed, cx.op("shl", mixed, 14))
     words[0].store(Number(cx.op("xor", _rotate(cx, first, 55), spread)))

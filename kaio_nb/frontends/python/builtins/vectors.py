@@ -69,6 +69,7 @@ def _array(cx: Emitter, name: str, array: Value) -> Array:
             f"`{name}` takes an array and then an index, and this is {describe(array)}",
             f"write `{name}(a, i, ...)`, and not `{name}(a[i], ...)`",
         )
+    arrays.require_aligned_numbers(cx, array, f"`{name}`")
     if array.element.complex or array.element.type is ir.BOOL:
         raise cx.error(f"`{name}` takes integers or floats, and this is {describe(array)}")
     if len(array.views) > 1:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import difflib
 from functools import cache
-from typing import Any
-
-import numpy as np
 
 from kaio_nb import ir
 from kaio_nb.frontends.python.builtins.table import FUNCTIONS, VALUES
@@ -81,10 +78,6 @@ ADVICE = {
     **dict.fromkeys(("open", "input"), "a kernel reads only its arguments"),
     **dict.fromkeys(("isinstance", "type"), "test an array's type as in `a.dtype == f32`"),
 }
-
-
-def numpy_kind(dtype: np.dtype[Any]) -> Kind | None:
-    return _NUMPY_TYPES.get(dtype.name)
 
 
 def module_path(module: str) -> str:
