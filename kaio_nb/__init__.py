@@ -53,7 +53,7 @@ __all__ = [
     "trace",
 ]
 
-_MODULES = ("backends", "cuda", "lang", "ops")
+_MODULES = ("backends", "cuda", "lang", "ops", "types")
 _NAMES = {
     **dict.fromkeys(("Kernel", "compile", "kernel"), "api"),
     "DeviceArray": "arrays.device_array",
@@ -71,6 +71,8 @@ _NAMES |= dict.fromkeys(
     (
         "boolean", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16",
         "int32", "int64", "uint8", "uint16", "uint32", "uint64", "void",
+        "b1", "c8", "c16", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8",
+        "bool_", "byte", "double", "int_", "intc", "intp", "uintc", "uintp",
     ),
     "cuda.types",
 )  # fmt: skip

@@ -27,7 +27,7 @@ from kaio_nb.cell.recording.fingerprint import Array
 from kaio_nb.cell.recording.version_1 import fingerprint
 from kaio_nb.cell.retention import Rerun, Session
 from kaio_nb.cell.undo import State, Undo, changed_since, quoted, require_owners, state_of
-from kaio_nb.cell.view import Code, Preview, Run, Settings, Timing, Trial, shape_text
+from kaio_nb.cell.view import Code, Run, Settings, Timing, Trial, shape_text
 from kaio_nb.measure.time_limit import time_limit
 from kaio_nb.runtime.call import Call
 from kaio_nb.support.errors import KernelError, LaunchError
@@ -150,7 +150,7 @@ class Experiments:
         run = Run(
             call.kernel.name,
             launch=render.summary(call, result),
-            results=render.previews(call, written)[-len(written) :],
+            results=[view for item in written.items() for view in render.previews_of(*item)],
             report=report,
             warnings=warnings,
             notes=notes,
@@ -207,7 +207,11 @@ class Experiments:
         call = self._cell.call
         self._own_state, self._went_on = self._state(), False
         self._session.outputs.pop(call.kernel.name, None)
-        shown = [Preview(name, np.asarray(call.arrays[name]), "(undone)") for name in call.written]
+        shown = [
+            view
+            for name in call.written
+            for view in render.previews_of(name, np.asarray(call.arrays[name]), "(undone)")
+        ]
         self._show(replace(self._run, results=shown, warnings=[text]))
 
     def code(self, settings: Settings | None, target: str) -> Code:

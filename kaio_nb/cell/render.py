@@ -131,13 +131,21 @@ def summary(call: Call, result: Result) -> LaunchSummary:
 
 def previews(call: Call, written: Mapping[str, Array]) -> list[Preview]:
     """The written arrays. A photograph is shown after the one that it was made from."""
-    results = [Preview(name, array) for name, array in written.items()]
+    results = [view for name, array in written.items() for view in previews_of(name, array)]
     sizes = {array.shape[:2] for array in written.values() if is_photograph(array)}
     for name, array in call.arrays.items():
         is_input = name not in call.written and isinstance(array, np.ndarray)
         if is_input and array.shape[:2] in sizes and is_photograph(np.asarray(array)):
             return [Preview(name, np.asarray(array), "(input)"), *results]
     return results
+
+
+def previews_of(name: str, array: Array, remark: str = "") -> list[Preview]:
+    """Records are shown field by field, apart from their text."""
+    if array.dtype.names is None:
+        return [Preview(name, array, remark)]
+    fields = (field for field in array.dtype.names if array.dtype[field].base.kind not in "SUMm")
+    return [view for f in fields for view in previews_of(f"{name}.{f}", array[f], remark)]
 
 
 def describe_bindings(values: Mapping[str, object], expressions: Mapping[str, str]) -> list[str]:

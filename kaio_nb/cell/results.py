@@ -11,7 +11,7 @@ from kaio_nb import ir
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.cell.record import Record
 from kaio_nb.cell.recording import version_1
-from kaio_nb.cell.recording.fingerprint import Array, runs
+from kaio_nb.cell.recording.fingerprint import Array, plain, runs
 from kaio_nb.measure import tolerances
 from kaio_nb.runtime.call import Call
 
@@ -62,6 +62,8 @@ class Difference:
 
 def difference(name: str, fresh: Array, entry: Record, original: Array | None) -> Difference:
     """`entry` is the fingerprint of the cell's result, and `original` the result if it is kept."""
+    if fresh.dtype.names:
+        fresh, original = plain(fresh), None if original is None else plain(original)
     same_form = [fresh.dtype.name, list(fresh.shape)] == [entry["dtype"], entry["shape"]]
     matters = bool(version_1.difference(entry, version_1.fingerprint(fresh)))
     if original is None or not same_form:

@@ -110,7 +110,7 @@ def shape_text(shape: Dim3, between: str = ",") -> str:
 
 def describe(array: Array | DeviceArray) -> str:
     """As in "f32[3, 4]"."""
-    name = array.dtype.name
+    name = "record" if array.dtype.names else array.dtype.name
     for long, short in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
         name = name.replace(long, short)
     return f"{name}[{', '.join(map(str, array.shape))}]"

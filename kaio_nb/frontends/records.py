@@ -26,6 +26,6 @@ def source_type(dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> ir.SourceT
     if shape := shape + dtype.shape:
         element = source_type(dtype.base, shape[1:])
         return ir.SourceType(element.size * shape[0], element, shape[0])
-    fields = dtype.fields or {}
+    fields: Any = dtype.fields
     members = ((fields[name][1], name, source_type(dtype[name])) for name in dtype.names or ())
     return ir.SourceType(dtype.itemsize, members=tuple(members))

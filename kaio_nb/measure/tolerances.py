@@ -50,7 +50,12 @@ def for_types(types: Iterable[ir.Scalar | None]) -> Tolerances:
 
 def usual_tolerance(calls: Iterable[Call]) -> float:
     arrays = (array for call in calls for array in call.arrays.values())
-    return for_types(element_type(array.dtype) for array in arrays).launches
+    return for_types(type for array in arrays for type in _types(array.dtype)).launches
+
+
+def _types(dtype: np.dtype[Any]) -> list[ir.Scalar | None]:
+    fields = [type for name in dtype.names or () for type in _types(dtype[name].base)]
+    return fields or [element_type(dtype)]
 
 
 def is_close(got: NDArray[Any], wanted: NDArray[Any], tolerance: float, typical: float) -> Any:
@@ -67,6 +72,9 @@ def difference(name: str, got: NDArray[Any], wanted: NDArray[Any], tolerance: fl
     """Says how they differ, or is empty."""
     if got.shape != wanted.shape:
         return f"{name} has shape {got.shape}, not {wanted.shape}"
+    if fields := got.dtype == wanted.dtype and got.dtype.names:
+        each = (difference(f"{name}.{f}", got[f], wanted[f], tolerance) for f in fields)
+        return next(filter(None, each), "")
     got, wanted, shape = got.reshape(-1), wanted.reshape(-1), got.shape
     count, first = 0, 0
     with np.errstate(all="ignore"):

@@ -115,8 +115,6 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
     is_name = value is None or (isinstance(value, enum.Enum) and not _is_number(value))
     if is_name and parameter.takes_constants and parameter.kind == "any":
         return ConstValue(value)
-    if isinstance(value, np.void) and value.dtype.names:
-        value = np.asarray(value)  # which shares the record's memory
     array = None if isinstance(value, (int, float)) else as_array(value, parameter.name)
     if array is not None and array is not value:
         require_unmasked(value, parameter.name, parameter.span)

@@ -31,7 +31,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.passes.lowering.intrinsics import has_intrinsics
-from kaio_nb.runtime import inference, shape, variants
+from kaio_nb.runtime import inference, shape
 from kaio_nb.runtime.arguments import Converted, convert, fit
 from kaio_nb.runtime.compiled import Facts, Loaded
 from kaio_nb.runtime.placement import place
@@ -313,13 +313,13 @@ def plan(
     checked: bool = True,
 ) -> Call:
     """Check the arguments, choose the backend and work out the shape. Nothing is copied or run."""
-    kernel, arguments = variants.spread(kernel, kernel.match((), arguments))
+    kernel, arguments = kernel.spread(kernel.match((), arguments))
     converted = {p.name: convert(p, arguments[p.name]) for p in kernel.parameters}
     refusal, is_auto = None, devices.requested(backend) == "auto"
     for chosen in _candidates(converted, backend):
         binding = Binding(kernel, converted, chosen)
         if scratch := binding.compiled.lowered.scratch:
-            extended = variants.with_scratch(kernel, scratch)
+            extended = kernel.with_scratch(scratch)
             return plan(extended, arguments, grid, block, backend, shared_bytes, checked)
         try:
             refusal = chosen.refusal(binding.compiled.function)
@@ -344,7 +344,7 @@ def plan(
 def _shaped(call: Call, grid: Any, block: Any) -> Call:
     """Check the call against its kernel and its device, and give it its grid and block."""
     kernel, binding, limits = call.kernel, call.binding, call.backend.limits
-    kernel.last_types = tuple(binding.types[p.name] for p in kernel.parameters)
+    kernel.note_launch(tuple(binding.types[p.name] for p in kernel.parameters))
     if call.checked:
         binding.compiled.require_ir()
     binding.placement.check_writes(binding.compiled.written, call.arguments)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 from kaio_nb.arrays.adapters import ADAPTERS, stream_handle
 from kaio_nb.backends.devices import environment_backend
@@ -112,13 +112,14 @@ class Dispatcher(Specialiser):
         return None
 
     def _run(self, call: Call, hook: Interceptor | None) -> Call | None:
+        kernel = cast(Dispatcher, call.kernel)  # this one, or a variant of it
         if hook is not None:
-            self.is_new = False
+            self.is_new = kernel.is_new = False
             ran: Call | None = hook.launch(call)
             return ran
         if not self.is_library and current().checks_launches and (notebook := context.notebook()):
             call = notebook.admit(call)
-        self.is_new = False
+        self.is_new = kernel.is_new = False
         if journal := None if self.is_library else context.journal():
             journal.launch(call)
         try:

@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from kaio_nb import backends, codegen, ir
 from kaio_nb.codegen.listing import Listing
 from kaio_nb.frontends.protocol import (
@@ -25,9 +27,10 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.frontends.text import normalised, spelling
-from kaio_nb.runtime import arguments, shape
+from kaio_nb.runtime import arguments, shape, variants
 from kaio_nb.runtime.compiled import Compiled
 from kaio_nb.runtime.placement import place
+from kaio_nb.runtime.variants import Variant
 from kaio_nb.support import profiler
 from kaio_nb.support.bounded_cache import BoundedCache
 from kaio_nb.support.errors import CompileError, Dim3, LaunchError
@@ -56,14 +59,30 @@ class Specialiser:
         self.last_types: tuple[ArgumentType, ...] = ()
         self._compiled: BoundedCache[Specialisation, Compiled] = BoundedCache(_MAX_SPECIALISATIONS)
         self._variants: BoundedCache[Hashable, Specialiser] = BoundedCache(_MAX_SPECIALISATIONS)
+        self._origin: tuple[Specialiser, Variant] | None = None
 
-    def variant(self, key: Hashable, definition: Definition) -> Specialiser:
-        """The same kernel with other parameters. It is made once for each key."""
-        if (variant := self._variants.get(key)) is None:
-            variant = self._variants[key] = type(self)(
-                self.module, definition, self.constants, self.is_library
-            )
-        return variant
+    def spread(self, arguments: Mapping[str, object]) -> tuple[Specialiser, dict[str, object]]:
+        """The kernel and its arguments, with a parameter for each array that was in a tuple."""
+        if not any(isinstance(value, (tuple, np.void)) for value in arguments.values()):
+            return self, {**arguments}
+        trees, leaves = variants.spread(self.parameters, arguments)
+        return self._variant(Variant(self.definition, trees)) if any(trees) else self, leaves
+
+    def with_scratch(self, scratch: tuple[Parameter, ...]) -> Specialiser:
+        return self._variant(Variant(self.definition, (None,) * len(self.parameters), scratch))
+
+    def _variant(self, definition: Variant) -> Specialiser:
+        key = definition.trees, len(definition.scratch)
+        if (kernel := self._variants.get(key)) is None:
+            kernel = self._variants[key] = type(self)(self.module, definition, {}, self.is_library)
+            kernel.constants, kernel._origin = self.constants, (self, definition)
+        return kernel
+
+    def note_launch(self, types: tuple[ArgumentType, ...]) -> None:
+        self.last_types = types
+        if self._origin:
+            kernel, variant = self._origin
+            kernel.note_launch(variant.gathered(types))
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -97,7 +116,11 @@ class Specialiser:
         return compiled
 
     def compiled_types(self) -> list[tuple[ArgumentType, ...]]:
-        return [specialisation.arguments for specialisation in self._compiled]
+        found = [specialisation.arguments for specialisation in self._compiled]
+        for kernel in self._variants.values():
+            assert kernel._origin is not None
+            found += map(kernel._origin[1].gathered, kernel.compiled_types())
+        return found
 
     def _lower(self, specialisation: Specialisation) -> Lowered:
         lowered = self.definition.lower(specialisation, self.constants)
@@ -154,6 +177,9 @@ class Specialiser:
 
     def argument_types(self, examples: Mapping[str, object]) -> tuple[ArgumentType, ...]:
         """Each parameter's type, from its example if it has one and else from its declaration."""
+        kernel, examples = self.spread(examples)
+        if kernel is not self and kernel._origin:
+            return kernel._origin[1].gathered(kernel.argument_types(examples))
         parameters = self.parameters
         given = arguments.presets(parameters, self.constants)
         # A listing shows what the kernel does with an array that may be left out.

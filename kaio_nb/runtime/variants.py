@@ -6,9 +6,9 @@ of its own, such as `pair[0]`, and so does scratch memory that the kernel turns 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,6 @@ from kaio_nb.frontends.protocol import (
 )
 from kaio_nb.runtime.arguments import MAX_TUPLE
 
-if TYPE_CHECKING:
-    from kaio_nb.runtime.specialiser import Specialiser
-
 
 class _Tree(NamedTuple):
     """A tuple that is taken apart. An item that is None stays whole."""
@@ -35,17 +32,21 @@ class _Tree(NamedTuple):
     fields: tuple[str, ...] = ()
 
 
-def _tree(name: str, value: object) -> _Tree | None:
-    if not isinstance(value, tuple) or len(value) > MAX_TUPLE:
+Trees = tuple[_Tree | None, ...]
+
+
+def _tree(name: str, value: object, depth: int = 0) -> _Tree | None:
+    if not isinstance(value, tuple) or max(len(value), depth) > MAX_TUPLE:
         return None
-    items = tuple(_tree(name, item) for item in value)
+    items = tuple(_tree(name, item, depth + 1) for item in value)
     arrays = (isinstance(item, np.void) or as_array(item, name) is not None for item in value)
     return _Tree(items, getattr(value, "_fields", ())) if any(items) or any(arrays) else None
 
 
 def _leaves(name: str, tree: _Tree | None, value: Any = None) -> Iterator[tuple[str, object]]:
     if tree is None:
-        yield name, value
+        # One record is passed as an array of no axes, which shares its memory.
+        yield name, np.asarray(value) if isinstance(value, np.void) else value
     for number, item in enumerate(tree.items if tree else ()):
         yield from _leaves(f"{name}[{number}]", item, value and value[number])
 
@@ -57,11 +58,11 @@ def _gathered(tree: _Tree | None, types: Iterator[ArgumentType]) -> ArgumentType
 
 
 @dataclass(frozen=True)
-class _Variant:
+class Variant:
     """A definition with a tree for each of its parameters, and then more parameters."""
 
     definition: Definition
-    trees: tuple[_Tree | None, ...]
+    trees: Trees
     scratch: tuple[Parameter, ...] = ()
 
     def __getattr__(self, name: str) -> Any:
@@ -77,34 +78,24 @@ class _Variant:
         )
         return (*spread, *self.scratch)
 
+    def gathered(self, types: Sequence[ArgumentType]) -> tuple[ArgumentType, ...]:
+        """Its own parameters' types, as those of the definition."""
+        remaining = iter(types)
+        return tuple(_gathered(tree, remaining) for tree in self.trees)
+
     def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
-        types = iter(specialisation.arguments)
-        arguments = tuple(_gathered(tree, types) for tree in self.trees)
+        arguments = self.gathered(specialisation.arguments)
         lowered = self.definition.lower(replace(specialisation, arguments=arguments), constants)
         return replace(lowered, scratch=()) if self.scratch else lowered
 
 
 def spread(
-    kernel: Specialiser, arguments: dict[str, object]
-) -> tuple[Specialiser, dict[str, object]]:
-    """The kernel and its arguments, with no array left in a tuple."""
-    if not any(isinstance(value, tuple) for value in arguments.values()):
-        return kernel, arguments
-    trees = tuple(
-        _tree(p.name, arguments[p.name]) if p.kind == "any" and p.name in arguments else None
-        for p in kernel.parameters
-    )
-    if not any(trees):
-        return kernel, arguments
-    given = (
-        (p.name, t) for p, t in zip(kernel.parameters, trees, strict=True) if p.name in arguments
-    )
-    leaves = (leaf for name, tree in given for leaf in _leaves(name, tree, arguments[name]))
-    return kernel.variant(trees, _Variant(kernel.definition, trees)), dict(leaves)
-
-
-def with_scratch(kernel: Specialiser, scratch: tuple[Parameter, ...]) -> Specialiser:
-    whole = (None,) * len(kernel.parameters)
-    return kernel.variant(
-        tuple(p.name for p in scratch), _Variant(kernel.definition, whole, scratch)
-    )
+    parameters: Sequence[Parameter], arguments: Mapping[str, object]
+) -> tuple[Trees, dict[str, object]]:
+    """How each parameter is taken apart, and the arguments with no array left in a tuple."""
+    trees = {
+        p.name: _tree(p.name, arguments.get(p.name)) if p.kind == "any" else None
+        for p in parameters
+    }
+    leaves = (x for name in arguments for x in _leaves(name, trees.get(name), arguments[name]))
+    return tuple(trees.values()), dict(leaves)

@@ -70,7 +70,6 @@ def test_converting(library, source):
         ("", X.astype("m8[s]")),
         ("", (1j * X).astype(np.clongdouble)),
         ("", np.array([b"\1\2", b"ab"])),
-        ("", np.array([(1, 5), (2, 6)], "i4,f4")),
         ("f32[:]", np.array([(1, 5), (2, 6)], "f4,f4")),
         ("f32[:]", [1, 2]),
         ("bf16[:]", range(1, 3)),

@@ -37,6 +37,6 @@ def test_what_is_not_a_few_numbers_is_refused():
     kernel, deep = kaio_nb.compile("def k(p):\n    pass"), ()
     for _ in range(2000):
         deep = (deep,)
-    for p in (XY(np.zeros(2), 1), XY("a", 1), ((1,) * 40,) * 2, deep):
+    for p in (XY("a", 1), ((1,) * 40,) * 2, deep):
         with pytest.raises(kaio_nb.LaunchError, match="up to 64 numbers"):
             kernel.launch(p, grid=1, block=1, backend="sim")

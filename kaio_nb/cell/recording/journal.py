@@ -215,9 +215,8 @@ class Journal:
                 self._pass_over(name, {n: given[n] for n in call.written}, compiled)
                 return
             scalars = {n: value for n, value in call.arguments.items() if n not in given}
-            step = self._add(
-                name, given, effects(compiled, call.checked), {**call.constants, **scalars}
-            )
+            kept = {n: e for n, e in effects(compiled, call.checked).items() if n in call.written}
+            step = self._add(name, given, kept, {**call.constants, **scalars})
             step.kernel, step.compiled, step.backend = call.kernel, compiled, call.backend.name
             step.shape, step.signature = shape, call.signature
             step.forms, step.last = forms, numbers

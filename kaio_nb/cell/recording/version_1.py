@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kaio_nb.cell.recording.fingerprint import Array, runs, signed_weights
+from kaio_nb.cell.recording.fingerprint import Array, plain, runs, signed_weights
 
 PARTS = 32
 _RUN = 1 << 16
@@ -17,6 +17,7 @@ _RUN = 1 << 16
 
 def fingerprint(array: Array) -> dict[str, Any]:
     """It depends on the values in C order, not on the layout. It needs little memory."""
+    array = plain(array) if array.dtype.names else array
     entry: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape)}
     if array.dtype.kind not in "iub":
         return entry | _floats(array)

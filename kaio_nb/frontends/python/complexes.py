@@ -202,8 +202,8 @@ def tanh(cx: Emitter, z: Complex) -> Complex:
     tangent, sine = cx.op("tan", y), cx.op("sinh", x)
     scaled = cx.op("mul", cx.op("fma", tangent, tangent, 1), sine)
     below = cx.op("fma", scaled, sine, 1)
-    real = cx.op("div", cx.op("mul", scaled, cx.op("cosh", x)), below)
-    imag = cx.op("div", tangent, below)
+    real: ir.Operand = cx.op("div", cx.op("mul", scaled, cx.op("cosh", x)), below)
+    imag: ir.Operand = cx.op("div", tangent, below)
 
     turns = _is_finite(cx, y)
     is_far = cx.op("gt", cx.op("abs", x), 20)
@@ -250,8 +250,7 @@ def acos(cx: Emitter, z: Complex) -> Complex:
 
 def acosh(cx: Emitter, z: Complex) -> Complex:
     angle = acos(cx, z)
-    imag = cx.op("copysign", angle.real, z.imag)
-    imag = cx.select(cx.op("ne", z.imag, z.imag), z.imag, imag)
+    imag = cx.select(cx.op("ne", z.imag, z.imag), z.imag, cx.op("copysign", angle.real, z.imag))
     return Complex(cx.op("abs", angle.imag), imag, z.plain)
 
 
@@ -260,7 +259,7 @@ def atanh(cx: Emitter, z: Complex) -> Complex:
     gap = cx.op("sub", 1, x)
     distance = cx.op("hypot", gap, y)
     ratio = cx.op("div", cx.op("div", cx.op("mul", x, 4), distance), distance)
-    real = cx.op("mul", cx.op("log1p", ratio), 0.25)
+    real: ir.Operand = cx.op("mul", cx.op("log1p", ratio), 0.25)
     # Beside the pole at 1, that ratio overflows.
     beside = cx.op("mul", cx.op("sub", math.log(2), cx.op("log", distance)), 0.5)
     real = cx.select(_is_infinite(cx, ratio), beside, real)
@@ -271,10 +270,9 @@ def atanh(cx: Emitter, z: Complex) -> Complex:
     far = cx.op("div", cx.op("div", cx.op("mul", x, 1 / 16), quarter), quarter)
     real = cx.select(is_far, far, real)
     real = cx.op("select", cx.op("or", _is_infinite(cx, quarter), cx.op("eq", x, 0)), 0, real)
-    is_far = cx.op("and", is_far, cx.op("eq", quarter, quarter))
-    is_far = cx.op("and", is_far, cx.op("eq", y, y))
-    imag = cx.select(is_far, cx.op("copysign", math.pi / 2, y), imag)
-    return Complex(cx.op("copysign", real, z.real), imag, z.plain)
+    is_far = cx.op("and", is_far, cx.op("and", cx.op("eq", quarter, quarter), cx.op("eq", y, y)))
+    angle = cx.select(is_far, cx.op("copysign", math.pi / 2, y), imag)
+    return Complex(cx.op("copysign", real, z.real), angle, z.plain)
 
 
 def _mirrored(function: Function, cx: Emitter, z: Complex) -> Complex:

@@ -167,7 +167,7 @@ def _recovered(function: FunctionType) -> str:
         raise CompileError(
             f"the source of `{function.__code__.co_name}` cannot be found, and with {reason} it "
             "cannot be recovered",
-            hint="write it with `def` in a file or a notebook cell, or pass text to kaio_nb.compile",
+            hint="write it with `def` in a file or a notebook cell, or give kaio_nb.compile text",
         ) from None
 
 

@@ -130,7 +130,8 @@ def _named_type(cx: Resolver, node: ast.expr) -> Value:
         case ast.Tuple(elts=items) | ast.List(elts=items):
             return Tuple(tuple(_named_type(cx, item) for item in items))
         case ast.Subscript(value=element, slice=axes):
-            kind = type.kind if isinstance(type := _named_type(cx, element), DType) else None
+            named = _named_type(cx, element)
+            kind = named.kind if isinstance(named, DType) else None
             return ArrayAnnotation(kind, len(axes.elts) if isinstance(axes, ast.Tuple) else 1)
         case ast.Call(func=maker, args=[item, ast.Constant(value=int(count))]) if (
             _name(maker) == "UniTuple"

@@ -39,7 +39,7 @@ def element_kind(dtype: np.dtype[Any]) -> Kind | None:
         return Kind(word, record=dtype)
     part = {"complex64": ir.F32, "complex128": ir.F64}.get(dtype.name)
     type = part or ir.from_numpy(dtype)
-    return type and Kind(type, complex=part is not None)
+    return Kind(type, complex=part is not None) if type else None
 
 
 PLAIN_INT = Kind(ir.I64, plain=True)

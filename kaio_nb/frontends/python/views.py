@@ -81,7 +81,7 @@ def through_fields(cx: Emitter, array: Array, indices: list[Index]) -> tuple[Arr
     for at, index in enumerate(indices if names else ()):
         key = index.value
         if isinstance(key, String) or (at == array.ndim and not arrays.is_range(index)):
-            keys = {**{n: n for n in names}, **dict(enumerate(names))}
+            keys: dict[object, str] = {k: n for at, n in enumerate(names) for k in (at, n)}
             name = keys.get(key.constant if isinstance(key, String) else known_int(key))
             if name is None:
                 raise no_field(cx, array, index.text)

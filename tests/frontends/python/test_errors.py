@@ -48,7 +48,7 @@ MISTAKES = [
     ("t = (1, 2); t[0] = 1", "t[0]", "cannot be changed"),
     ("a[0] = table[0]", "table[0]", "add it to the kernel's parameters"),
     ("a[0] = items[0]", "items[0]", "is a list"),
-    ("x = cuda.cg.this_grid()", "cuda.cg", "does not have numba's `cuda.cg`"),
+    ("x = cuda.tex1d(0)", "cuda.tex1d", "does not have numba's `cuda.tex1d`"),
     ("print(\u201chi\u201d)", "\u201c", "curly quote"),
     ("x = n \u2212 1", "\u2212", "type - in its place"),
     ("x = math.gcd(a[0], 2)", "math.gcd(a[0], 2)", "needs integers"),

@@ -224,8 +224,8 @@ def test_the_real_numbas_objects_name_the_same_things(run):
 
 
 def test_what_we_lack_is_named():
-    with pytest.raises(AttributeError, match=r"numba's `cuda\.reduce`"):
-        cuda.reduce  # noqa: B018
+    with pytest.raises(AttributeError, match=r"numba's `cuda\.declare_device`"):
+        cuda.declare_device  # noqa: B018
     with pytest.raises(kaio_nb.CompileError, match="`link` option"):
         cuda.jit(link=["a.cu"])
     with pytest.raises(kaio_nb.KernelError, match="only inside a kernel"):

@@ -114,3 +114,8 @@ def test_views_and_ufuncs(backend):
 def test_shapes_are_checked(run, body, message):
     with pytest.raises(kaio_nb.KernelFault, match=message):
         run(body, a=np.zeros((2, 3)))
+
+
+def test_a_ufunc_wraps_in_the_type_of_its_inputs(run):
+    a = np.uint8([200, 3])
+    assert run("np.add(a, a, o)", a=a, o=np.zeros(2, int)).tolist() == [144, 6]

@@ -75,8 +75,8 @@ def constant_array(cx: Emitter, array: np.ndarray[Any, Any], name: str) -> Array
     kind = element_kind(array.dtype)
     if kind is None or array.nbytes > limits.CONST_BYTES or array.ndim > ir.MAX_RANK:
         raise cx.error(
-            f"`{name}` cannot be a constant array: that takes up to {limits.CONST_BYTES:,} bytes of "
-            f"numbers, and it has {array.nbytes:,} of {array.dtype.name}",
+            f"`{name}` cannot be a constant array: that takes up to {limits.CONST_BYTES:,} bytes "
+            f"of numbers, and it has {array.nbytes:,} of {array.dtype.name}",
             "pass it to the kernel as a parameter",
         )
     if not array.size:  # a buffer cannot be empty, so this is none of one element

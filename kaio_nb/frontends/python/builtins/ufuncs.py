@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from kaio_nb import ir
 from kaio_nb.frontends.python import arrays
 from kaio_nb.frontends.python.builtins import table
 from kaio_nb.frontends.python.emitter import Emitter
-from kaio_nb.frontends.python.values import ONE, ZERO, Array, Builtin, Value, describe
+from kaio_nb.frontends.python.promotion import cast, kind_of
+from kaio_nb.frontends.python.values import ONE, ZERO, Array, Builtin, Kind, Value, describe
 
 
 def has_output(callee: Builtin, args: list[Value], keywords: dict[str, Value]) -> bool:
@@ -26,8 +28,18 @@ def call(cx: Emitter, callee: Builtin, args: list[Value], keywords: dict[str, Va
     if not isinstance(out, Array):
         raise cx.error(f"the output of `{callee.name}` must be an array, not {describe(out)}")
     sources = [_broadcast(cx, x, out) if isinstance(x, Array) else x for x in inputs]
-    arrays.map_elements(cx, out, sources, lambda *items: table.call(cx, callee, list(items), {}))
+    arrays.map_elements(cx, out, sources, partial(_element, cx, callee))
     return out
+
+
+def _element(cx: Emitter, callee: Builtin, *items: Value) -> Value:
+    """As in numpy, integers wrap in the inputs' type, whatever the output could hold."""
+    result = table.call(cx, callee, list(items), {})
+    types = [kind_of(cx, item).type for item in items]
+    if not all(type.is_int for type in (*types, kind_of(cx, result).type)):
+        return result
+    own = ir.from_numpy(np.result_type(*(type.numpy for type in types)))
+    return cast(cx, result, Kind(own)) if own and own.is_int else result
 
 
 def _broadcast(cx: Emitter, source: Array, out: Array) -> Array:

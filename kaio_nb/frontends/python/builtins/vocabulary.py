@@ -45,6 +45,7 @@ _ALIASES = {
     "numba.core": "numba",
     "kaio_nb.cuda": "cuda",
     "kaio_nb.lang": "lang",
+    "kaio_nb.types": "numba",
     "cuda.types": "numba",
 }
 _PACKAGES = {"numpy": "np", "math": "math", "cmath": "cmath", "operator": "operator"}

@@ -1,7 +1,7 @@
 """Writes source for a function that has none, as when it was typed at a prompt or made by `exec`.
 
-`stack` runs the instructions that do not jump over a stack of expressions, and `flow` makes branches
-and loops of the jumps. Whatever either does not know is refused.
+`stack` runs the instructions that do not jump over a stack of expressions, and `flow` makes
+branches and loops of the jumps. Whatever either does not know is refused.
 """
 
 from __future__ import annotations
