@@ -16,10 +16,11 @@ from kaio_nb.arrays import layout
 from kaio_nb.arrays.adapters import ADAPTERS
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.interop import Array, as_array, locate
+from kaio_nb.codegen import sass
 from kaio_nb.codegen.listing import Line, Listing, with_source
 from kaio_nb.frontends.protocol import NO_DEFAULT, ArgumentType, Parameter
 from kaio_nb.frontends.triton import STAGES
-from kaio_nb.frontends.triton.compiler import Pointer, Variant
+from kaio_nb.frontends.triton.compiler import TARGET, Pointer, Variant
 from kaio_nb.frontends.triton.definition import VARIANT, TritonFunction
 from kaio_nb.runtime import arguments, shape
 from kaio_nb.runtime.dispatch import Options
@@ -46,6 +47,9 @@ class TritonKernel(Kernel):
     """
 
     definition: TritonFunction
+
+    def __repr__(self) -> str:
+        return f"<Triton kernel {self.name}({', '.join(self.arg_names)})>"
 
     @property
     def fn(self) -> Any:
@@ -129,6 +133,7 @@ class TritonKernel(Kernel):
         examples: Mapping[str, object] | None = None,
         block: Any = None,
         checked: bool = True,
+        types: tuple[ArgumentType, ...] | None = None,
     ) -> Listing:
         """The PTX is Triton's own, which has no checks."""
         last: Any = self.last_types[-1] if self.last_types and not examples else None
@@ -136,10 +141,11 @@ class TritonKernel(Kernel):
         if target in ("ptx", *STAGES):
             lines = (Line(*line) for line in variant.lines(target))
             return Listing(target, tuple(with_source(lines) if target == "ptx" else lines))
+        threads = variant.shape[0], 1, 1
         if target == "sass":
-            return Listing("text", tuple(map(Line, variant.compiled.asm["sass"].splitlines())))
-        block = block or variant.shape[0]
-        return super().listing(target, arch, examples, block, checked)
+            ptx = tuple(Line(*line) for line in variant.lines("ptx"))
+            return sass.assemble(ptx, self.name, threads, arch or f"sm_{TARGET.arch}")
+        return super().listing(target, arch, examples, block or threads, checked, types)
 
     def _with_shape(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, Any]:
         matched, block, shared_bytes = self.shaped(self.match(args, kwargs))

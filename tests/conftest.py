@@ -37,6 +37,7 @@ ON_THE_STAND_IN = {
     **{_CASE + topic: 5 for topic in ("arithmetic", "control", "maths", "vectors")},
     "tests/conformance/test_recovery.py": 1,
     "tests/frontends/cuda_c/test_native.py": 1,
+    "tests/magics/test_triton.py": 1,
     "tests/measure/": 1,
     "tests/programs/test_calls.py": 3,
     "tests/runtime/": 1,

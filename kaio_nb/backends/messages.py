@@ -91,6 +91,8 @@ def fault_error(record: Record, launch: Launch) -> KernelFault:
         kind = "out-of-bounds"
         message, values, hint = _out_of_bounds(site.access, record, launch, site.span)
         detail += f" with {values}" if values else ""
+    if kind == "out-of-bounds" and frontends.detect(site.span.source.text) == "triton":
+        hint = "each load and store needs a `mask` that leaves out the offsets outside the array"
     return KernelFault(
         message,
         site.span,
@@ -150,8 +152,6 @@ def _hint(
             return f"{cause}; count from the end with `{length} - {text[1:]}`"
         guard = f"; guard the access with `{branch.format(f'{text} >= 0')}`" if computed else ""
         return f"{'the index is negative' if index < -extent else cause}{guard}"
-    if language == "triton":
-        return "each load and store needs a `mask` that leaves out the offsets past the array's end"
     if space == "shared" and access.buffer.shape is None:
         return (
             f"the launch has {launch.shared_bytes} bytes of dynamic shared memory; "

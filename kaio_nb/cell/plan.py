@@ -169,7 +169,7 @@ def listed(call: Call, options: Options, report: Report | None) -> Call:
 def listing_of(call: Call, options: Options, target: str) -> Listing:
     """Of a Triton kernel, what Triton's compiler made where it has such a stage."""
     if call.kernel.module.language == "triton" and target in (*STAGES, "ptx", "sass"):
-        return call.kernel.listing(target, examples=call.arguments)
+        return call.kernel.listing(target, options.arch_of(target), call.arguments)
     return call.listing(target, options.arch_of(target))
 
 

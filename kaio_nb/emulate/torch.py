@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from types import FrameType, SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kaio_nb import emulate
 from kaio_nb.emulate.patches import Patches
@@ -89,6 +90,7 @@ def _patch(patches: Patches, torch: Any) -> None:
         **dict.fromkeys(("synchronize", "set_device", "set_stream", "reset_peak_memory_stats")),
         **dict.fromkeys(("current_stream", "default_stream", "stream"), Stream()),
         **dict.fromkeys(("is_available", "is_bf16_supported"), True),
+        "mem_get_info": (properties.total_memory,) * 2,
         "device_count": 1,
         "current_device": 0,
         "get_device_name": _NAME,
@@ -97,6 +99,10 @@ def _patch(patches: Patches, torch: Any) -> None:
     }
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _for_lessons(getattr(torch.cuda, name), answer))
+    for name in ("range_push", "range_pop", "mark"):
+        patches.set(torch.cuda.nvtx, name, lambda *args: 0)
+    # `with torch.cuda.device(...)` does nothing for this index.
+    patches.set(torch.cuda.device, "__init__", lambda self, device: setattr(self, "idx", -1))
     patches.set(torch.cuda, "Event", Event)
     patches.set(torch.cuda, "Stream", Stream)
     # Lessons also reach these as `getattr(torch, device.type)`.
@@ -121,6 +127,7 @@ def _is_lesson(frame: FrameType) -> bool:
 def _mode(torch: Any, on_cpu: Callable[[Any], Any]) -> Any:
     tensor, is_cuda = torch.Tensor, torch.Tensor.is_cuda.__get__
     backward = (tensor.backward, torch.autograd.backward, torch.autograd.grad)
+    on_gpu: WeakValueDictionary[int, Any] = WeakValueDictionary()  # as the lesson sees it
     redispatch = getattr(torch.overrides, "redispatch_function", None)
 
     class CudaOnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -145,13 +152,21 @@ def _mode(torch: Any, on_cpu: Callable[[Any], Any]) -> Any:
             kwargs.pop("pin_memory", None)
             at = {tensor.to: 1, torch._C._nn._parse_to: 0}.get(function, len(args))
             device = args[at] if at < len(args) else kwargs.get("device")
-            if (place := on_cpu(device)) is not device and at < len(args):
+            is_for_gpu = (place := on_cpu(device)) is not device
+            if is_for_gpu and at < len(args):
                 args = (*args[:at], place, *args[at + 1 :])
-            elif place is not device:
+            elif is_for_gpu:
                 kwargs["device"] = place
             result = function(*args, **kwargs)
+            if not isinstance(result, tensor):
+                return result
+            was_on_gpu = any(id(argument) in on_gpu for argument in args)
+            is_move = function is tensor.to and place == "cpu" and not (is_for_gpu and was_on_gpu)
             # A move gives memory of its own, which a kernel can change and leave the original.
-            is_move = function is tensor.to and type(place) is str and result is args[0]
-            return result.clone() if is_move and not result.requires_grad else result
+            if is_move and result is args[0] and not result.requires_grad:
+                result = result.clone()
+            if is_for_gpu or (was_on_gpu and not is_move):
+                on_gpu[id(result)] = result
+            return result
 
     return CudaOnCpu()

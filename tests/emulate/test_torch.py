@@ -25,6 +25,8 @@ def test_each_way_to_the_gpu_gives_a_cpu_tensor_of_its_own(torch, capsys):
     for y in moved:
         assert y.device.type == "cpu" and y.is_cuda and y.add_(1).tolist() == [2, 2]
     assert x.tolist() == [1, 1] and x.to(torch.float32) is x and x.to("meta").is_meta
+    derived = x.cuda() + 1
+    assert derived.cuda() is derived and derived.cpu() is not derived
     assert capsys.readouterr().err.count("are CPU tensors") == 1
 
 
@@ -41,7 +43,7 @@ def test_a_model_trains_and_a_backward_function_may_name_the_gpu(torch):
 def test_the_device_answers_queries_and_times_work(torch):
     cuda = torch.cuda
     start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
-    with cuda.stream(cuda.Stream()):
+    with cuda.device("cuda"), cuda.stream(cuda.Stream()):
         start.record()
         end.record()
     cuda.synchronize()

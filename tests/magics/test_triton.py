@@ -43,6 +43,11 @@ def test_a_cell_launches_checks_and_lists_what_triton_made(nb, backend):
     assert nb.names["y"][:4].tolist() == [1, 1, 1, 7]
 
 
+def test_unchecked_on_cuda_the_driver_gets_tritons_own_ptx(nb, cuda):
+    nb.run(f"{LINE} --backend cuda --unchecked --no-check --quiet\n{SAXPY}")
+    np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
+
+
 def test_the_controls_compile_again_and_have_tabs_for_tritons_ir(nb):
     nb.run(f"{LINE}\n{SAXPY}")
     controls = nb.controls

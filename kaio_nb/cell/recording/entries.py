@@ -474,6 +474,10 @@ def _machine(step: Step, is_exact: bool) -> str:
         from kaio_nb.toolchain import nvrtc
 
         compiler = f" NVRTC {nvrtc.version()}"
+    if step.kernel and step.kernel.module.language == "triton":
+        import triton
+
+        compiler = f" Triton {triton.__version__}"
     if step.compiled and step.compiled.lowered.unreadable:
         return ""
     if is_exact and kind in _IEEE:

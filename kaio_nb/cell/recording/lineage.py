@@ -23,10 +23,10 @@ UNSEEDED = "random numbers with no seed"
 
 _UNSET = re.compile(r"\b(?:new_)?empty|\b(?:pinned|mapped|managed)_array|\bndarray\(")
 _REPEATS = re.compile(
-    r"%timeit\b(?!.* -n *\d)|\bautorange\(|\bwhile\b.*(?:time|counter|monotonic)\("
+    r"%timeit\b(?!.* -n *\d)|\b(?:autorange|do_bench)\(|\bwhile\b.*(?:time|counter|monotonic)\("
 )
 _CLOCK = re.compile(
-    r"%time|\b(?:timeit|time\(|time_ns|perf_counter|process_time|monotonic|elapsed_time)"
+    r"%time|\b(?:timeit|time\(|time_ns|perf_counter|process_time|monotonic|elapsed_time|do_bench)"
 )
 _GENERATORS = ("default_rng", "RandomState", "Random", "SeedSequence", "PCG64", "Philox", "MT19937")
 _TORCH_DRAWS = re.compile(
@@ -126,6 +126,7 @@ class Lineage:
             names.get(name, PLAIN)
             for name in sorted({name for s in used for name in s.loads})
             if isinstance(self.scope.get(name), (FunctionType, type))
+            or type(self.scope.get(name)).__module__ == "triton.testing"  # from `perf_report`
             or (name in defined and name not in self.scope)
         )
         writes = any(

@@ -25,7 +25,7 @@ WRONG = {
     ".reg .f31 f;": "not a type",
 }
 UNREADABLE = {
-    "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d1, %d2}, {%d3}, {%d4}, {%d5, %d6};": "`mma.sync",
+    "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%d1, %d2}, {%d3}, {%d4}, {%d5, %d6};": "`mma.sync",
     "tex.1d.v4.f32.s32 {%r1, %r2, %r3, %r4}, [%d1, {%r1}];": "`tex.1d.v4.f32.s32`",
     "mbarrier.expect_tx.shared.b64 [%r1], 4;": "`mbarrier.expect_tx.shared.b64`",
     "cvt.rn.satfinite.f16.f32 %h1, %r1;": "`cvt.rn.satfinite.f16.f32`",
