@@ -210,6 +210,11 @@ def _check_inside(m: Machine, variable: Variable, offset: int, type: ir.Scalar) 
         )
 
 
+@row("createpolicy", "b64", operands=range(1, 3), modifiers=f"fractional {_HINTS}")
+def cache_policy(m: Machine, i: Instruction) -> None:
+    m.put(i.operands[0], ir.const(ir.I64, 0))
+
+
 @row("prefetch prefetchu", operands=1, modifiers=f"{SPACES} L1 L2 {_HINTS}")
 @row("nanosleep", "b32 u32", operands=1)
 def advice(m: Machine, i: Instruction) -> None:
