@@ -9,7 +9,7 @@ from typing import Any
 from kaio_nb.cuda.types import device_name
 
 # The host's names are those in the `__all__` of these. Any other is for use in a kernel.
-_PARTS = ("decorators", "arrays", "devices")
+_PARTS = ("decorators", "arrays", "devices", "ufuncs")
 
 
 def _parts() -> list[ModuleType]:

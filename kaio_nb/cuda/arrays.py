@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import operator
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,21 +18,37 @@ from kaio_nb.backends import devices
 from kaio_nb.runtime.arrays import to_device as copy_to_device
 
 __all__ = [
+    "DeviceNDArray",
+    "In",
+    "InOut",
+    "Out",
     "as_cuda_array",
+    "cudadrv",
     "device_array",
     "device_array_like",
+    "devicearray",
+    "from_cuda_array_interface",
     "is_cuda_array",
+    "managed_array",
+    "mapped",
+    "mapped_array",
+    "mapped_array_like",
     "pinned",
     "pinned_array",
     "pinned_array_like",
     "to_device",
-]
+]  # fmt: skip
 
 
 class DeviceNDArray(DeviceArray):
     """A device array with numba's methods."""
 
     __slots__ = ()
+
+    @property
+    def alloc_size(self) -> int:
+        low, high = layout.reach(self.shape, self.strides, self.dtype.itemsize)
+        return high - low
 
     def copy_to_host(self, ary: NDArray[Any] | None = None, stream: object = 0) -> NDArray[Any]:
         if ary is None:
@@ -51,6 +69,10 @@ class DeviceNDArray(DeviceArray):
 
     def is_f_contiguous(self) -> bool:
         return self.T._is_dense()
+
+    def split(self, section: int, stream: object = 0) -> list[DeviceNDArray]:
+        """Views of at most `section` elements each."""
+        return [self[start : start + section] for start in range(0, len(self), section)]
 
     def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
         """A view, so the elements must lie in memory in that `order`."""
@@ -79,10 +101,7 @@ class DeviceNDArray(DeviceArray):
             )
 
 
-def _wrapped(array: DeviceArray) -> DeviceNDArray:
-    return DeviceNDArray(
-        array._backend, array._pointer, array.dtype, array.shape, array.strides, array._writeable
-    )
+_wrapped: Callable[[DeviceArray], DeviceNDArray] = DeviceNDArray._of
 
 
 def _array(obj: Any) -> Array:
@@ -149,15 +168,41 @@ def as_cuda_array(obj: Any, sync: bool = True) -> Any:
     return _wrapped(array) if isinstance(array, DeviceArray) else array
 
 
-def pinned_array(shape: Any, dtype: DTypeLike = np.float64, order: Any = "C") -> NDArray[Any]:
-    """An ordinary host array: whether to pin memory for a copy is left to the backend."""
-    return np.empty(shape, dtype, order)
+def from_cuda_array_interface(desc: Any, owner: object = None, sync: bool = True) -> DeviceNDArray:
+    return _wrapped(interop.from_cuda_interface(desc, owner))
 
 
-def pinned_array_like(ary: Any) -> NDArray[Any]:
-    shape, dtype, strides = _form_like(ary)
-    return np.ndarray(shape, dtype, strides=strides)
+def pinned_array(
+    shape: Any, dtype: DTypeLike = np.float64, strides: Any = None, order: Any = "C", **_: object
+) -> NDArray[Any]:
+    """An ordinary host array, which every backend's kernels can use. So are the other two kinds."""
+    return np.ndarray(shape, dtype, strides=strides, order=order)
+
+
+def pinned_array_like(ary: Any, **_: object) -> NDArray[Any]:
+    return pinned_array(*_form_like(ary))
 
 
 def pinned(*arrays: object) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
+
+
+def mapped(*arrays: object, stream: object = 0) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext(arrays[0] if len(arrays) == 1 else list(arrays))
+
+
+def In(array: Any) -> DeviceNDArray:
+    """An argument that is not copied back."""
+    return to_device(array)
+
+
+def InOut(array: Any) -> Any:
+    return array
+
+
+mapped_array = managed_array = pinned_array
+mapped_array_like = pinned_array_like
+Out = InOut
+# Where numba keeps the class.
+devicearray = SimpleNamespace(DeviceNDArray=DeviceNDArray, is_cuda_ndarray=is_cuda_array)
+cudadrv = SimpleNamespace(devicearray=devicearray)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,8 +37,7 @@ def {name}({parameters}):
 """
 
 
-@dataclass(frozen=True)
-class Formula:
+class Formula(NamedTuple):
     """`expression` is in the kernel language, of `a`, `b` and `c`, whose types are `inputs`."""
 
     name: str
@@ -48,8 +46,7 @@ class Formula:
     output: DType
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     shape: Shape
     strides: Shape
     forms: Sequence[tuple[Shape, Shape, DType]]
@@ -67,7 +64,7 @@ def apply(formula: Formula, operands: Sequence[Operand], out: DeviceArray | None
     key = (
         formula,
         out is None,
-        *[getattr(x, "_form", x.dtype) for x in (*operands, out) if x is not None],
+        *[getattr(x, "_form", type(x)) for x in (*operands, out) if x is not None],
     )
     if (plan := _PLANS.get(key)) is None:
         plan = _PLANS[key] = _plan(formula, operands, out)

@@ -13,9 +13,10 @@ import numpy as np
 
 from kaio_nb import ops
 from kaio_nb.arrays.device_array import DeviceArray, empty
+from kaio_nb.backends.protocol import Backend
 from kaio_nb.ops import elementwise
 from kaio_nb.ops.elementwise import DType, Formula
-from kaio_nb.ops.job import COMPLEX, NUMBERS, dtype_name
+from kaio_nb.ops.job import COMPLEX, NUMBERS
 from kaio_nb.support.errors import CompileError, LaunchError
 
 _TYPES = {*NUMBERS, *COMPLEX} - {"bfloat16"}
@@ -89,18 +90,21 @@ def _is_beside(array: object, home: DeviceArray) -> bool:
     return (
         isinstance(array, DeviceArray)
         and array._backend is home._backend
-        and _has(home, array.dtype)
+        and _has(home._backend, array.dtype)
     )
 
 
-def _has(home: DeviceArray, dtype: DType) -> bool:
-    return dtype_name(dtype) in _TYPES and not home._backend.lacks(dtype)
+@functools.cache
+def _has(backend: Backend, *dtypes: DType) -> bool:
+    return all(dtype.name in _TYPES and not backend.lacks(dtype) for dtype in dtypes)
 
 
 def _operand(home: DeviceArray, value: Any) -> Any:
     if type(value) is np.ndarray or type(value) in (bool, list, tuple):
         value = np.asarray(value)
-        value = home._beside(value) if value.ndim and _has(home, value.dtype) else value[()]
+        value = (
+            home._beside(value) if value.ndim and _has(home._backend, value.dtype) else value[()]
+        )
     if type(value) in _WEAK or isinstance(value, np.generic) or _is_beside(value, home):
         return value
     raise TypeError
@@ -114,7 +118,7 @@ def _elementwise(home: DeviceArray, function: np.ufunc, args: Sequence[Any], out
         )
     types: tuple[Any, ...] = tuple([type(x) if type(x) in _WEAK else x.dtype for x in operands])
     formula = _formula(function, types, None if out is None else out.dtype)
-    if not all(_has(home, dtype) for dtype in (*formula.inputs, formula.output)):
+    if not _has(home._backend, *formula.inputs, formula.output):
         raise TypeError
     operands = [
         x if isinstance(x, DeviceArray) else dtype.type(x)
@@ -162,14 +166,14 @@ def _dot(array: DeviceArray, other: Any) -> Any:
 
 def _astype(array: DeviceArray, dtype: Any, *, copy: bool = True) -> DeviceArray:
     dtype = np.dtype(dtype)
-    if not (_has(array, dtype) and dtype.isnative) or (array.dtype.kind == "c") > (
+    if not (_has(array._backend, dtype) and dtype.isnative) or (array.dtype.kind == "c") > (
         dtype.kind == "c"
     ):
         raise TypeError
     if array.dtype.kind == "f" and dtype.kind in "iu" and dtype != np.int64:
         # numpy wraps what does not fit, where a kernel saturates.
         wide = np.dtype(np.int64 if dtype.itemsize > 2 else np.int32)
-        if dtype == np.uint64 or not _has(array, wide):
+        if dtype == np.uint64 or not _has(array._backend, wide):
             raise TypeError
         return elementwise.apply(Formula("convert", "a", (wide,), dtype), [array], None)
     return elementwise.convert(array, dtype) if copy or dtype != array.dtype else array

@@ -7,6 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kaio_nb import ir
 from kaio_nb.frontends.cuda_c.annotation import annotated
@@ -26,6 +30,7 @@ from kaio_nb.frontends.protocol import (
     TupleType,
 )
 from kaio_nb.frontends.ptx.definition import POINTEES, Input, read_kernel
+from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.variables import VariableValues
 from kaio_nb.support.errors import CompileError, LaunchError
 
@@ -49,6 +54,17 @@ class CudaKernel:
     def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
         _, entry = self._instance(constants, self._arguments(Outside(self._cell.scope, constants)))
         return entry.parameters
+
+    def variables(self) -> dict[str, NDArray[Any]]:
+        """The initial values of the `__constant__` and `__device__` variables that it uses."""
+        if self._is_open:
+            return {}
+        return {
+            name: np.frombuffer(v.data.ljust(v.size or 0, b"\0"), (declared.dtype or v.type).numpy)
+            for v, declared in self._instance({}, {})[1].declared.items()
+            if v.space in ("const", "global") and v.data is not None
+            if (name := plain_name(v.name)).isidentifier()
+        }
 
     def lower(self, specialisation: Specialisation, constants: Mapping[str, object]) -> Lowered:
         outside, types = Outside(self._cell.scope, constants), specialisation.arguments
