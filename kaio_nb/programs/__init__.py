@@ -7,8 +7,9 @@ calls/        a function for each call, acting on a `runtime`
 memory        allocations, and `copies` between them
 streams       the order that CUDA promises, and races between work that it leaves unordered
 guard         page protection, which catches the host where it has not waited
-device_code   the kernels and variables in the PTX, and `binding` for a launch's arguments
+device_code   the kernels in the PTX, with its `variables` and `binding` for a launch's arguments
 launches      checks and runs a kernel; `explanations` traces its faults to the host
+coverage      which launches are checked
 findings      what went wrong, at the program's lines
 run           all of it, from files to a result
 """

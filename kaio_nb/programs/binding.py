@@ -6,7 +6,7 @@ however many parameters point into it, so that they still compare and subtract a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -15,11 +15,20 @@ from kaio_nb import ir
 from kaio_nb.frontends.cuda_c.annotation import annotated
 from kaio_nb.frontends.protocol import ArrayType, Lowered, Parameter, Specialisation, array_param
 from kaio_nb.frontends.ptx.definition import POINTEES, require_narrow_warps, storage_parameters
+from kaio_nb.frontends.ptx.heap import HEAP
+from kaio_nb.frontends.ptx.inlining import GRID_BARRIER
 from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.regions import Declared, Extents
 from kaio_nb.frontends.ptx.syntax import Variable
 from kaio_nb.frontends.ptx.textures import Texture
-from kaio_nb.frontends.ptx.translation import Argument, EntryArguments, Inside, Null, Translation
+from kaio_nb.frontends.ptx.translation import (
+    MAX_CONSTANT_BYTES,
+    Argument,
+    EntryArguments,
+    Inside,
+    Null,
+    Translation,
+)
 from kaio_nb.programs.device_code import DeviceKernel
 from kaio_nb.programs.memory import MARGIN
 from kaio_nb.programs.tolerance import tolerant
@@ -47,27 +56,47 @@ Role = Into | Sampled | Null | None
 
 
 class Shape:
-    """A kernel whose pieces have these `roles`. `variables` are the host's that it names."""
+    """A kernel whose pieces have these `roles`. `variables` are those that need an allocation.
+
+    The host has `registered` some. If the program `has_heap`, any pointer may lead into that.
+    """
 
     def __init__(
-        self, kernel: DeviceKernel, roles: Sequence[Role], known: Mapping[str, object]
+        self,
+        kernel: DeviceKernel,
+        roles: Sequence[Role],
+        registered: Collection[str],
+        has_heap: bool,
     ) -> None:
         self.kernel, self.roles = kernel, roles
         pointers = [
             p for p, role in zip(kernel.pieces, roles, strict=True) if isinstance(role, Into)
         ]
         places = [(piece.position, piece.offset) for piece in pointers]
-        self.translation = t = Translation(kernel.context, kernel.entry, places)
-        self.variables = [v for v in t.variables if v.name in known]
-        private = [v for v in t.mutable_variables if v.name not in known]
-        t.mutable_variables = private
+        t = Translation(kernel.context, kernel.entry, places, has_heap)
+        if not has_heap and HEAP in t.changed_or_escaping:
+            t = Translation(kernel.context, kernel.entry, places, keeps_heap=True)
+        self.translation = t
+        private = [v for v in t.variables if v.name == GRID_BARRIER and v.name not in registered]
+        self.variables = [
+            v for v in t.variables if v.name in registered or (v not in private and _lasts(v, t))
+        ]
+        if not kernel.is_library:  # the optimiser drops the store of a value that was never set
+            dropped = kernel.module.named_as_written(kernel.symbol) - {v.name for v in t.variables}
+            self.variables += [kernel.module.variable(s) for s in registered if s in dropped]
+        is_given = any(isinstance(role, Into) and role.array == ir.HEAP for role in roles)
+        self.uses_heap = t.uses_heap or is_given or (t.keeps_heap and t.follows_pointers)
+        t.mutable_variables = private = private + [HEAP] * self.uses_heap
         storage = [p for p in storage_parameters(t, {}) if p.name != POINTEES]
         self.barrier = next((p.name for p in storage if p.is_grid_barrier), "")
-        self.storage = [replace(p, is_grid_barrier=False) for p in storage]
+        self.storage = [
+            replace(p, is_grid_barrier=False, is_scratch=p.is_grid_barrier or not t.keeps_heap)
+            for p in storage
+        ]
         t.mutable_variables = [*self.variables, *private]
         self.types: dict[str, list[ir.Scalar]] = {}
         for piece, role in zip(kernel.pieces, roles, strict=True):
-            if isinstance(role, Into):
+            if isinstance(role, Into) and role.array != ir.HEAP:
                 type = piece.declared.of if piece.declared else None
                 if type is None or type.size == 1:
                     type = t.commonest_types.get((piece.position, piece.offset), type or ir.U8)
@@ -80,6 +109,15 @@ class Shape:
                 name = f"::{name}"
             self.variable_names.append(name)
             taken.add(name)
+
+
+def _lasts(v: Variable, t: Translation) -> bool:
+    """Whether it may change or be pointed to. Any other is compiled into the kernel."""
+    is_static = v.name.startswith("_ZZ")  # in a function, which other kernels may call too
+    is_large = (v.size or 0) > MAX_CONSTANT_BYTES
+    return bool(v.links and not v.is_literal) or (
+        v.space == "global" and (is_static or is_large or v in t.changed_or_escaping)
+    )
 
 
 def offset_name(piece: str) -> str:

@@ -34,6 +34,7 @@ _WITH_HEADERS = ("cublas", "cufft", "cusparse", "cusolver", "nvrtc")
 _NVIDIA_LIBRARIES = (*_WITH_HEADERS, "cublasLt", "curand")
 _INCLUDE = re.compile(r'include\s*(?:<([^>\n]*)>|["\w])')
 _MARKED_TRIES = 3
+_OLD_STANDARD = re.compile(r"^(--?std=|)c\+\+(?:03|11)$")  # the markers need C++14
 _DEVICE_CODE = re.compile("__(global|device)__")
 
 
@@ -253,6 +254,7 @@ class _Builder:
                 "-include",
                 str(header),
             ]
+            command = [_OLD_STANDARD.sub(r"\1c++14", word) for word in command]
             command += ["-w", "-G", "-ptx", "-o", str(self._scratch / "marked.ptx")]
             with nvcc.running(command, self._scratch) as job:
                 if not (errors := job.errors()):

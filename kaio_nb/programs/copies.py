@@ -15,14 +15,18 @@ from kaio_nb.checker.shadow.footprints import Footprint
 from kaio_nb.programs.channel import NONE, Command
 from kaio_nb.programs.errors import Code, Failed
 from kaio_nb.programs.explanations import IN_BYTES, counts_bytes
-from kaio_nb.programs.memory import Allocation, has_marks, hide_marks
+from kaio_nb.programs.memory import Allocation, has_marks, hide_marks, is_all_marks
 from kaio_nb.programs.runtime import Operation, Runtime
 from kaio_nb.programs.streams import Stream, Use
 
 Extent = Sequence[int]  # bytes in a row, rows and slices
 KINDS = ("HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Default")
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEFAULT = 1, 2, 4
+_WRITE_FIRST = "cudaMalloc sets no byte: launch the kernel that fills it, or copy to it, first"
 _STAGED_BYTES = 1 << 26
+_POINTER_BYTES = 8
+_HANDLE_BYTES = (_POINTER_BYTES, 3 * _POINTER_BYTES)  # of a pointer and of a std::vector
+_PLAIN_CALLS = "cudaMem(?:cpy|set)(?:Async)?"
 
 
 class Box(NamedTuple):
@@ -52,9 +56,12 @@ def copy(
     ends = [_allocation(rt, box.address) for box in (to, source)]
     _check_direction(rt, ends, kind)
     rooms = [_room(rt, box, extent, ends[at], at) for at, box in enumerate((to, source))]
+    for a, box, other_room in zip(ends, (to, source), rooms[::-1], strict=True):
+        if a:
+            _note_if_short(rt, a, box.address, box.reach(extent), other_room)
     if extent[1] == extent[2] == 1:
-        extent = min(rooms), 1, 1
-    elif rooms != [to.reach(extent), source.reach(extent)]:
+        extent = min(extent[0], *rooms), 1, 1
+    elif rooms[0] < to.reach(extent) or rooms[1] < source.reach(extent):
         raise Failed(Code.InvalidValue)
     sides = ["device" if a and a.kind == "device" else "host" for a in ends]
     name = f"the copy from {sides[1]} to {sides[0]}"
@@ -76,6 +83,7 @@ def fill(rt: Runtime, to: Box, value: int, extent: Extent, stream: Stream, waits
     if to.pitch < extent[0] and extent[1] > 1:
         raise Failed(Code.InvalidValue, f"the pitch is less than the width of {extent[0]} bytes")
     _room(rt, to, extent, a, 0)
+    _note_if_short(rt, a, to.address, to.reach(extent))
 
     def perform() -> list[Use]:
         _prepare(rt, to, extent)
@@ -140,31 +148,56 @@ def _check_direction(rt: Runtime, ends: Sequence[Allocation | None], kind: int) 
     hint = f"the destination comes first; if these are in order, say cudaMemcpy{right}"
     if not any(actual):
         hint = "one of them should be from cudaMalloc; for a variable, use cudaMemcpyToSymbol"
+        hint = _without_ampersand(_argument(rt, said.index(True))) or hint
     rt.log.report("wrong-direction", message, rt.site, hint)
     if any(s and not is_device for s, is_device in zip(said, actual, strict=True)):
         raise Failed(Code.InvalidValue)
 
 
 def _room(rt: Runtime, box: Box, extent: Extent, a: Allocation | None, side: int) -> int:
-    """The bytes that can be copied. The host's own memory is checked where its size is known."""
+    """The bytes from there on, or NONE. On the host's own side, they are not always known."""
     nbytes, what = box.reach(extent), ("the destination", "the source")[side]
     if a:
         _check_bounds(rt, a, box.address, nbytes, what)
-        _note_if_short(rt, a, box.address, nbytes)
-        return nbytes
-    room = rt.channel.ask(Command.MEASURE, box.address)
-    if room == NONE and 0 < rt.types[1 + side] < nbytes:
-        # A type tells the size only of a whole variable: `rows[0]` may stand for all the rows.
-        found = re.search(r"cudaMemcpy\w*\s*\(([^,()]*),([^,()]*),", rt.log.statement(rt.site))
-        is_array = rt.types[1 + side] > rt.types[0]
-        if found and re.fullmatch(
-            r"\s*(&\s*)?\w+\s*" if is_array else r"\s*&\s*\w+\s*", found[1 + side]
-        ):
-            room = rt.types[1 + side]
+        room = a.address + a.size - box.address
+    else:
+        room = rt.channel.ask(Command.MEASURE, box.address)
+    if nbytes == _POINTER_BYTES < room != NONE and not (a and a.name):
+        _check_not_of_pointer(rt, side)
+    hint, typed, is_array = "", rt.types[1 + side], rt.types[1 + side] > rt.types[0]
+    # A type tells the size only of a whole variable: `rows[0]` may stand for all the rows.
+    if room == NONE and typed and (typed < nbytes or (is_array and typed == nbytes)):
+        name = _argument(rt, side)
+        if re.fullmatch(r"&?\w+" if is_array else r"&\w+", name):
+            room, hint = typed, _without_ampersand(name) * (typed in _HANDLE_BYTES)
     if room < nbytes:
         message = f"this copies {nbytes:,} bytes, but {what}, on the host, has only {room:,}"
-        rt.log.report("bad-copy", message, rt.site, IN_BYTES * (room * rt.types[0] == nbytes))
-    return min(room, nbytes)
+        hint = IN_BYTES if room * rt.types[0] == nbytes and not hint else hint
+        rt.log.report("bad-copy", message, rt.site, hint)
+    return room
+
+
+def _argument(rt: Runtime, side: int) -> str:
+    """The text of a copy's pointer, unless the line leaves that in doubt."""
+    calls = rt.log.arguments(rt.site, _PLAIN_CALLS)
+    return "".join(calls[0][side : side + 1]) if len(calls) == 1 else ""
+
+
+def _without_ampersand(argument: str) -> str:
+    if not re.fullmatch(r"&\w+", argument):
+        return ""
+    name = argument[1:]
+    return (
+        f"`{argument}` is where the variable `{name}` is: for a pointer leave out the &, and for "
+        f"a vector pass {name}.data()"
+    )
+
+
+def _check_not_of_pointer(rt: Runtime, side: int) -> None:
+    name, calls = _argument(rt, side), rt.log.arguments(rt.site, _PLAIN_CALLS)
+    if name.isidentifier() and {f"sizeof({name})", f"sizeof{name}"}.intersection(calls[0]):
+        message = f"this covers only 8 bytes: sizeof({name}) is the size of the pointer itself"
+        rt.log.report("bad-copy", message, rt.site, IN_BYTES)
 
 
 def _check_bounds(rt: Runtime, a: Allocation, address: int, nbytes: int, what: str) -> None:
@@ -184,18 +217,21 @@ def _check_bounds(rt: Runtime, a: Allocation, address: int, nbytes: int, what: s
     raise Failed(Code.InvalidValue)
 
 
-def _note_if_short(rt: Runtime, a: Allocation, address: int, nbytes: int) -> None:
-    """A copy of as many bytes as there are elements is a mistake, unless others do the rest."""
+def _note_if_short(rt: Runtime, a: Allocation, address: int, nbytes: int, other: int = 0) -> None:
+    """A copy of as many bytes as there are elements is a mistake, unless others do the rest, or
+    that is all the room at its `other` end."""
     element = rt.types[0] or (a.size // nbytes if a.name and a.size // nbytes in (4, 8) else 1)
     if address != a.address:
         rt.short_copies.pop(a, None)
-    elif element > 1 and (nbytes * element == a.size != element**2 or nbytes % element):
+    elif element > 1 and (nbytes % element or other != nbytes == a.size / element != element):
         rt.short_copies.setdefault(a, (rt.site, nbytes, element))
 
 
 def report_short_copies(rt: Runtime) -> None:
     for a, (site, nbytes, element) in rt.short_copies.items():
-        if not counts_bytes(rt.log, site):
+        # Where the allocation's own size is a plain number, the program counts bytes by hand.
+        is_likely = nbytes % element or a.name or counts_bytes(rt.log, a.site)
+        if is_likely and not counts_bytes(rt.log, site):
             message = (
                 f"this covers only {nbytes:,} bytes of {rt.describe(a)}, which holds "
                 f"{a.size // element:,} elements of {element} bytes each"
@@ -218,11 +254,17 @@ def _move(rt: Runtime, to: Box, source: Box, extent: Extent) -> list[Use]:
     is_unset = bool(b and b.may_be_unset)
     hides = is_unset and not (a and a.kind == "device")
 
+    if b in rt.unwritten and size == b.size and rt.unwritten[b][0] == b.version:
+        rt.log.add(rt.unwritten.pop(b)[1], is_note=True)
+
     def fetch(address: int, nbytes: int) -> Bytes:
         data = memory.view(b, address, nbytes)
         if data is None or (hides and has_marks(data, address)):
             memory.read(address, data := np.empty(nbytes, np.uint8))
-            if hides and has_marks(data, address):
+            if hides and b and has_marks(data, address):
+                if nbytes == size and is_all_marks(data, address):
+                    message = f"this copies bytes of {rt.describe(b)} that nothing has written"
+                    rt.log.report("unwritten", message, rt.site, _WRITE_FIRST, is_note=True)
                 hide_marks(data, address)
         return data
 
@@ -230,7 +272,7 @@ def _move(rt: Runtime, to: Box, source: Box, extent: Extent) -> list[Use]:
         _scatter(rt, to, extent, source.over(fetch(source.address, source.reach(extent)), extent))
     elif not hides and (out := memory.view(a, to.address, size)) is not None:
         memory.read(source.address, out)
-    elif a and b and a is not b and a.kind == b.kind == "device" and a.array and b.array:
+    elif a and b and a is not b and a.kind == b.kind == "device":
         target, origin = memory.pointer(a, to.address), memory.pointer(b, source.address)
         with rt.backend.lock:
             rt.backend.copy(target.memory, target.offset, origin.memory, origin.offset, size)

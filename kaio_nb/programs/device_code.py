@@ -16,12 +16,13 @@ from kaio_nb.frontends.ptx.context import Context
 from kaio_nb.frontends.ptx.dwarf import SourceVariable, split_debug_info
 from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.parser import parse_program
-from kaio_nb.frontends.ptx.syntax import Instruction, Program, Variable
+from kaio_nb.frontends.ptx.syntax import PATH_HASH, Instruction, Program, Variable
 from kaio_nb.frontends.ptx.translation import Translation
 from kaio_nb.programs.build import Unit
 from kaio_nb.support.errors import CompileError
 from kaio_nb.support.source import NOWHERE, Source, Span
 
+MULTIPROCESSORS = 4  # so that all of a cooperative launch's blocks run at once, on any backend
 # Only these start at a line's first column. A `}` there may be in inline assembly.
 _START = re.compile(
     r"^(?=\.(?:visible|weak|extern|entry|func|global|const|shared)\b)", re.MULTILINE
@@ -29,8 +30,6 @@ _START = re.compile(
 _NAME = re.compile(r"(?:\.\w+(?:\([^)]*\))?\s+|\d+ |\([^)]*\) *)*([\w$]+)")
 _FILE = re.compile(r"^\t\.file\b.*", re.MULTILINE)
 _WORD, _COMMENT = re.compile(r"[A-Za-z_$][\w$]*"), re.compile("//.*")
-# The symbols of a file's private names have a hash of its path.
-_PRIVATE = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}")
 
 
 class _Text:
@@ -42,8 +41,8 @@ class _Text:
         self._items = [(found[1], item) for item in items if (found := _NAME.match(item))]
         self.bodies = dict(self._items)  # a definition comes after its declaration
 
-    def program(self, symbol: str) -> Program:
-        """With all that the symbol needs. A call through a pointer may reach any function."""
+    def needed(self, symbol: str) -> set[str]:
+        """All that the symbol needs. A call through a pointer may reach any function."""
         needed, pending = {symbol}, [symbol]
         while pending:
             text = self.bodies[pending.pop()]
@@ -54,19 +53,18 @@ class _Text:
             )
             pending += (new := (self.bodies.keys() & words) - needed)
             needed |= new
+        return needed
+
+    def program(self, symbol: str) -> Program:
+        needed = self.needed(symbol)
         items = [text for name, text in self._items if name in needed]
         return parse_program(Source("\n".join([*items, *self._files]), "nvcc's PTX"))
 
 
 class DeviceModule:
-    """`variables` are those that the host knows, by symbol."""
-
     def __init__(self, unit: Unit, sources: Mapping[str, Source]) -> None:
         self._unit, self._sources = unit, sources
         self._text = _Text(unit.ptx)
-
-    def has(self, symbol: str) -> bool:
-        return symbol in self._text.bodies
 
     def variable(self, symbol: str) -> Variable:
         return self._text.program(symbol).variables[symbol]
@@ -76,12 +74,16 @@ class DeviceModule:
         context = Context(program, files=self._files(program))
         body = (i for i in program.routines[symbol].body or () if isinstance(i, Instruction))
         first = next((span for i in body if (span := context.span(i.place)).line), NOWHERE)
-        return Context(program, files=self._files(program), fallback=first)
+        return Context(program, None, self._files(program), first, None, MULTIPROCESSORS)
 
     def parameters(self, symbol: str) -> list[SourceVariable]:
         """As the source declares them, or none if that is not known."""
         own = self._unoptimised_symbol(symbol)
         return [v for v in self._unoptimised[1] if v.function == own] if own else []
+
+    def named_as_written(self, symbol: str) -> set[str]:
+        own = self._unoptimised_symbol(symbol)
+        return self._unoptimised[0].needed(own) if own else set()
 
     def as_written(self, symbol: str) -> tuple[Unoptimised, str]:
         """The kernel's `-G` code, and its symbol there."""
@@ -103,8 +105,8 @@ class DeviceModule:
     def _unoptimised_symbol(self, symbol: str) -> str | None:
         if self._unit.as_written is None:
             return None
-        wanted = _PRIVATE.sub("", symbol)
-        return next((s for s in self._unoptimised[0].bodies if _PRIVATE.sub("", s) == wanted), None)
+        wanted, symbols = PATH_HASH.sub("", symbol), self._unoptimised[0].bodies
+        return next((s for s in symbols if PATH_HASH.sub("", s) == wanted), None)
 
 
 class Piece(NamedTuple):
@@ -116,6 +118,11 @@ class Piece(NamedTuple):
     start: int
     type: ir.Scalar
     declared: ir.SourceType | None
+
+    @property
+    def mask(self) -> int:
+        """Its bits, of all the parameters as one number."""
+        return (1 << self.type.bits) - 1 << 8 * self.start
 
     def value(self, data: bytes) -> Any:
         return np.frombuffer(data, self.type.numpy, 1, self.start)[0]

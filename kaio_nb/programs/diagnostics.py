@@ -13,6 +13,7 @@ from kaio_nb.support.source import Source, Span
 _PLACE = re.compile(r"^(?:\S*ld: )?([^:(\n]+)[(:](\d+)[):]|at line (\d+) of (.+)$", re.MULTILINE)
 _ERROR = re.compile(r"^.*?(?:\berror(?: #[\w-]+)?|fatal\s*): (.*)", re.MULTILINE)
 _WARNING = re.compile(r"^.*\(\d+\): warning #(?!177-|550-)[\w-]+: (.*)", re.MULTILINE)
+ON_THE_HOST = re.compile(r"variable .* cannot be directly (read|written) in a host function")
 _UNDEFINED = re.compile(r"^.*undefined reference to [`'](.*)'", re.MULTILINE)
 _NVIDIAS = r"(?:cuda|cu|cublas|curand|cufft|cusparse|cusolver|nvrtc|nccl|cudnn)[A-Z]\w*"
 _LACKED_NAME = re.compile(r'identifier "((?:cublas[A-Z]|CUBLAS_)\w*)" is undefined')

@@ -23,6 +23,8 @@ _TO_DEVICE = "allocate device memory with cudaMalloc, copy to it with cudaMemcpy
 _HINTS = {
     "device_array()": "cudaMalloc sets no byte: use cudaMemset or cudaMemcpy first, or see that "
     "each element is written before it is read",
+    f"{ir.HEAP}=": "raise cudaLimitMallocHeapSize with cudaDeviceSetLimit before the first launch; "
+    "kaio_nb's heap can have up to 128 MB",
     "--shared-bytes": "the third number in <<<...>>> gives the bytes of dynamic shared memory",
 }
 _SIGNS_OF_BYTES = re.compile(r"sizeof|[bB]yte|BYTE|\* *[48]\b|\b[48] *\*|[pP]itch")
@@ -55,7 +57,12 @@ def explained(finding: Finding, given: Arguments, rt: Runtime, site: Site) -> Fi
         hint = "launch it with cudaLaunchCooperativeKernel"
         return Finding("bad-launch", message, launch, hint, finding.span)
     if name in given.strays:
-        freed = given.strays[name][0]
+        freed, address = given.strays[name]
+        if address in rt.symbols:
+            variable = rt.symbols[address]().name
+            message = f"{kernel} uses `{name}`, which is given the host's stand-in for `{variable}`"
+            hint = "pass the address that cudaGetSymbolAddress gives, or name it in the kernel"
+            return Finding("host-pointer", message, launch, hint, finding.span)
         if freed and freed.freed is not None:
             message = f"{kernel} uses `{name}`, whose memory was freed at {log.line(freed.freed)}"
             return Finding("use-after-free", message, launch, "free it later", finding.span)
@@ -73,6 +80,28 @@ def explained(finding: Finding, given: Arguments, rt: Runtime, site: Site) -> Fi
         message = f"{finding.message} (here `{name}` is all of {rt.describe(a)}, and {places})"
         return replace(finding, message=message)
     return finding
+
+
+def note_unwritten(note: Finding, given: Arguments, rt: Runtime) -> None:
+    """A launch may well be meant for a part of an allocation, unless it is told the whole size.
+
+    Otherwise the note on device memory waits to see whether the host asks for all of it.
+    """
+    assert given.call is not None
+    name = note.message.partition(" ")[0]
+    offsets = [byte for array, byte in given.offsets.values() if array == name]
+    if (a := given.allocations.get(name)) is None or any(offsets):
+        return
+    if a.kind != "device" or _is_given(given.call.arrays[name].size, given.call):
+        rt.log.add(note, is_note=True)
+    else:
+        rt.unwritten[a] = a.version + 1, note
+
+
+def _is_given(count: int, call: Call) -> bool:
+    """Whether it is an integer argument, or the product of two."""
+    numbers = [1, *(n for _, n in call.binding.scalars.values() if isinstance(n, int))]
+    return any(x * y == count for x, y in combinations_with_replacement(numbers, 2))
 
 
 def _array_in(message: str, given: Arguments) -> str:
@@ -97,17 +126,17 @@ def _in_allocations(message: str, given: Arguments, rt: Runtime) -> str:
 
 
 def _has_a_byte_for_each_element(a: Allocation, call: Call, log: Log) -> bool:
-    numbers = [1, *(n for _, n in call.binding.scalars.values() if isinstance(n, int))]
     threads, block = math.prod(call.grid) * math.prod(call.block), math.prod(call.block)
-    is_count = threads - block < a.size <= threads or any(
-        x * y == a.size for x, y in combinations_with_replacement(numbers, 2)
-    )
+    is_count = threads - block < a.size <= threads or _is_given(a.size, call)
     widest = max(s.access.type.size for s in ir.accesses(call.function.body))
     return is_count and widest > 1 and not a.name and not counts_bytes(log, a.site)
 
 
 def counts_bytes(log: Log, site: Site) -> bool:
-    """Whether the statement there, or the definition of a name in it, shows a size in bytes."""
+    """Whether the statement there, or the definition of a name in it, shows a size in bytes.
+
+    A library, which leaves no call of CUDA's there, is taken to count rightly.
+    """
     source, texts, seen = log.span(site).source.text, [log.statement(site)], set[str]()
     for text in texts:
         if _SIGNS_OF_BYTES.search(text):
@@ -116,4 +145,4 @@ def counts_bytes(log: Log, site: Site) -> bool:
             seen.add(name)
             values = re.findall(rf"(?:#define +{name}\b|\b{name} *=(?!=))([^;\n]*)", source)
             texts += (value for value in values if not re.search(r"alloc *\(|\bnew\b", value))
-    return not source
+    return not any("cuda" in text for text in texts)

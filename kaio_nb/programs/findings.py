@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kaio_nb.checker.report import Finding
@@ -14,6 +14,7 @@ from kaio_nb.support.source import NOWHERE, Source, Span
 Site = tuple[int, ...]  # a backtrace of the host, innermost call first
 _LOWEST_LIBRARY = 1 << 40
 _STATEMENT_LINES = 6
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class Log:
@@ -65,10 +66,33 @@ class Log:
         return f"line {span.line}{whose}" if span.line else "a library's line"
 
     def statement(self, site: Site) -> str:
-        """The text of the statement there."""
+        """The code of that line, which may hold several statements, to the end of the last."""
         span = self.span(site)
         lines = span.source.lines[max(span.line - 1, 0) : span.line - 1 + _STATEMENT_LINES]
-        return " ".join(lines).partition(";")[0].strip()
+        first, _, rest = _code(lines).partition("\n")
+        return first if first.rstrip().endswith((";", "}")) else f"{first} {rest.partition(';')[0]}"
+
+    def arguments(self, site: Site, call: str) -> list[list[str]]:
+        """Those of each call there whose name matches, without their spaces."""
+        text, calls = "".join(self.statement(site).split()), []
+        for found in re.finditer(rf"(?:{call})\(", text):
+            arguments, depth = [""], 0
+            for character in text[found.end() :]:
+                if (depth := depth + (character in "([") - (character in ")]")) < 0:
+                    break
+                if character == "," and not depth:
+                    arguments.append("")
+                else:
+                    arguments[-1] += character
+            calls.append(arguments)
+        return calls
+
+    def drops_result(self, site: Site, call: str) -> bool:
+        """Whether a call there whose name matches is a statement by itself."""
+        span = self.span(site)
+        before = _code(span.source.lines[: max(span.line - 1, 0)]).rstrip()[-4:]
+        pattern = rf"(?:[;{{}}):]|\belse)\s*(?:{call})\s*\("
+        return bool(re.search(pattern, f"{before} {self.statement(site)}"))
 
     def look_up(self, sites: Iterable[Site]) -> None:
         """One run of addr2line serves them all."""
@@ -86,6 +110,10 @@ class Log:
             own = ((self._sources.get(os.path.abspath(path)), int(line)) for path, line in places)
             spans = (Span(source, line) for source, line in own if source and line)
             self._spans[int(address, 16)] = next(spans, None)
+
+
+def _code(lines: Sequence[str]) -> str:
+    return _COMMENT.sub("", "\n".join(lines))
 
 
 def described(finding: Finding) -> str:

@@ -18,17 +18,21 @@ from kaio_nb.backends.protocol import Program
 from kaio_nb.checker import DEFAULT_BUDGET, Finding, Report
 from kaio_nb.checker.shadow.footprints import Footprint
 from kaio_nb.frontends.protocol import Module
+from kaio_nb.frontends.ptx import heap
 from kaio_nb.frontends.ptx.addresses import Untraceable
 from kaio_nb.frontends.ptx.definition import POINTEES
+from kaio_nb.frontends.ptx.regions import HEAP_BASE
 from kaio_nb.frontends.ptx.translation import Null
 from kaio_nb.programs.binding import EXTENTS, BoundKernel, Into, Role, Sampled, Shape, offset_name
+from kaio_nb.programs.coverage import Coverage, Inputs
 from kaio_nb.programs.device_code import DeviceKernel, Piece
 from kaio_nb.programs.errors import Code, Stopped
-from kaio_nb.programs.explanations import Arguments, explained
+from kaio_nb.programs.explanations import Arguments, explained, note_unwritten
 from kaio_nb.programs.findings import Site
 from kaio_nb.programs.memory import Allocation, Arena
 from kaio_nb.programs.runtime import Runtime
 from kaio_nb.programs.streams import Use
+from kaio_nb.programs.variables import Variables
 from kaio_nb.runtime import signatures
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.runtime.specialiser import Specialiser
@@ -36,9 +40,8 @@ from kaio_nb.support import background
 from kaio_nb.support.bounded_cache import BoundedCache
 from kaio_nb.support.errors import CompileError, Dim3, KernelError, KernelFault, LaunchError
 
-# What a program may spend on one kernel's later launches, in the checker's steps.
-_BUDGET = 5 * DEFAULT_BUDGET
 _MAX_PLANS = 512
+_HEAP_LIMIT = 2  # of cudaLimit
 _FAULTS = ("out-of-bounds", "division-by-zero")
 
 
@@ -62,7 +65,7 @@ class TextureObject:
 class _Plan:
     """It holds for as long as each allocation's bytes are in the array that it was `made_for`.
 
-    Its check holds for these `versions` of the allocations that its addresses come from.
+    One that is never checked has no `inputs`.
     """
 
     call: Call
@@ -73,28 +76,27 @@ class _Plan:
     uses: Sequence[Use] = ()
     program: Program = field(init=False)
     is_warm: bool = False
-    versions: tuple[tuple[Allocation, int], ...] = ()
+    inputs: Inputs | None = None
 
 
 @dataclass(eq=False)
 class Function:
-    """A kernel as the runtime knows it. `variables` gives its module's, by symbol.
+    """A kernel as the runtime knows it. `variables` are its module's.
 
     `pointers` are the pieces that it has turned out to use as addresses. One plan serves any values
     of the `plain` pieces, which the `mask` hides.
     """
 
     kernel: DeviceKernel
-    variables: Mapping[str, Callable[[], Allocation]]
+    variables: Variables
     max_dynamic_bytes: int
     launches: int = 0
     pointers: set[str] = field(default_factory=set)
     plain: list[Piece] | None = None
     mask: int = -1
     is_tolerant: bool = False
-    steps: int = 0
-    checked: set[Hashable] = field(default_factory=set)
-    shapes: dict[tuple[Role, ...], Shape] = field(default_factory=dict)
+    coverage: Coverage = field(default_factory=Coverage)
+    shapes: dict[Hashable, Shape] = field(default_factory=dict)
     bound: dict[Hashable, Specialiser] = field(default_factory=dict)
 
 
@@ -118,12 +120,14 @@ class Launcher:
         rt, bits = self._rt, int.from_bytes(data, "little")
         found = self._plans.get((f, shape, bits & f.mask))
         try:
-            if found is None or not self._holds(found):
+            if found is None or not self._holds(found) or _is_due(f, found.inputs, bits):
                 found = self._admitted(f, shape, data, site)
                 self._narrow(f, found.call)
                 self._plans[f, shape, bits & f.mask] = found
             elif data != found.data:
                 _set_numbers(found, f, data)
+            if found.inputs:
+                self._account(f, found.inputs, bits)
             if rt.is_timed and not (found.is_warm or f.kernel.is_library):
                 with rt.untimed():
                     found.program.warm_up()
@@ -147,16 +151,16 @@ class Launcher:
         memory = self._rt.memory
         if known.arena is not None and memory.arena() is not known.arena:
             return False
-        is_in_place = all(a.array is array for a, array in known.made_for)
-        return is_in_place and all(a.version == version for a, version in known.versions)
+        return all(a.array is array for a, array in known.made_for)
 
     def _admitted(self, f: Function, shape: Configuration, data: bytes, site: Site) -> _Plan:
         with self._rt.untimed():
             new, was_tolerant = self._plan(f, shape, data), f.is_tolerant
-            report = None
+            inputs, bits, report = self._inputs(f, new), int.from_bytes(data, "little"), None
             with background.compiling(new.call.load):
-                if self._is_due(f, new):
+                if inputs and _is_due(f, inputs, bits):
                     report = self._check(f, new, site)
+                    f.coverage.add(inputs, bits, new.call, report)
             is_news = report is not None and self._note(f, new, report, site)
             if (is_news or not f.launches) and not f.kernel.is_library:
                 self._on_kernel(new.call, report)
@@ -165,7 +169,7 @@ class Launcher:
                 raise Stopped
             if f.is_tolerant != was_tolerant:
                 new = self._plan(f, shape, data)
-            new.program = new.call.load().program
+            new.program, new.inputs = new.call.load().program, inputs
         return new
 
     def _narrow(self, f: Function, call: Call) -> None:
@@ -174,34 +178,28 @@ class Launcher:
         pieces = f.kernel.pieces if f.plain is None else f.plain
         plain = [p for p in pieces if p.type is not ir.I64 and p.name not in steering]
         if plain != f.plain:
-            f.plain, f.mask = plain, ~sum((1 << p.type.bits) - 1 << 8 * p.start for p in plain)
+            f.plain, f.mask = plain, ~sum(piece.mask for piece in plain)
             self.forget()
 
-    def _is_due(self, f: Function, new: _Plan) -> bool:
+    def _inputs(self, f: Function, new: _Plan) -> Inputs | None:
         if not self._rt.checks:
-            return False
+            return None
         if f.kernel.is_library:
             self._rt.log.remarks["library"] = "Libraries' own kernels ran with bounds checks alone."
-            return False
-        call, allocations = new.call, new.arguments.allocations
-        compiled, signature = call.binding.compiled, signatures.signature_of(call)
-        names = signatures.history_of(call).indexing
-        versions = tuple(
-            (allocations[n], allocations[n].version) for n in names if n in allocations
+            return None
+        held = {name: [a] for name, a in new.arguments.allocations.items()}
+        held[POINTEES] = [*new.arena.offsets] if new.arena else []
+        return Inputs(new.call, held, f.kernel.pieces)
+
+    def _account(self, f: Function, inputs: Inputs, bits: int) -> None:
+        if f.coverage.covers(inputs, bits):
+            self._rt.guard.watched.update(inputs.allocations)
+            return
+        f.coverage.skipped += 1
+        self._rt.log.gaps[f, "skipped"] = (
+            f"{f.kernel.name} ran with bounds checks alone in {f.coverage.skipped:,} of its "
+            "later launches, whose sizes or data were new. A race in those would be missed."
         )
-        if f.steps < _BUDGET:
-            new.versions = versions
-        self._rt.guard.watched.update(a for a, _ in new.versions)
-        if (compiled, signature, versions) in f.checked:
-            return False
-        if f.steps >= _BUDGET and (compiled, signature.pattern) in f.checked:
-            self._rt.log.gaps[f] = (
-                f"{f.kernel.name} has too many different launches to check them all: the later "
-                "ones ran with bounds checks alone."
-            )
-            return False
-        f.checked |= {(compiled, signature, versions), (compiled, signature.pattern)}
-        return True
 
     def _check(self, f: Function, new: _Plan, site: Site) -> Report | None:
         gaps, report = self._rt.log.gaps, None
@@ -216,7 +214,6 @@ class Launcher:
             report = replace(report, findings=findings)
             if not (report.conclusive or findings):
                 gaps.setdefault(f, f"{f.kernel.name}: {report.summary}")
-        f.steps += signatures.cost_of(new.call, report)
         return report
 
     def _note(self, f: Function, new: _Plan, report: Report, site: Site) -> bool:
@@ -225,7 +222,10 @@ class Launcher:
         for finding in report.findings:
             log.add(finding)
         for note in report.notes:
-            log.add(note, is_note=True)
+            if note.kind == "unwritten":
+                note_unwritten(note, new.arguments, self._rt)
+            else:
+                log.add(note, is_note=True)
         if any(finding.kind == "uninitialized" for finding in report.findings):
             for allocation, _ in new.made_for:
                 self._rt.memory.clear_marks(allocation)
@@ -264,12 +264,14 @@ class Launcher:
     def _plan_with_known_pointers(self, f: Function, shape: Configuration, data: bytes) -> _Plan:
         rt, memory = self._rt, self._rt.memory
         arguments, values, roles, textures = self._read(f, data)
-        if roles not in f.shapes:
-            f.shapes[roles] = Shape(f.kernel, roles, f.variables)
-        form, allocations = f.shapes[roles], arguments.allocations
+        if (roles, has_heap := memory.heap is not None) not in f.shapes:
+            f.shapes[roles, has_heap] = Shape(f.kernel, roles, f.variables.registered, has_heap)
+        form, allocations = f.shapes[roles, has_heap], arguments.allocations
+        if form.uses_heap:
+            values[ir.HEAP] = self._heap(form.translation.keeps_heap)
         types, aliases = dict(form.types), {}
         for variable, name in zip(form.variables, form.variable_names, strict=True):
-            a = f.variables[variable.name]()
+            a = f.variables.allocation(variable.name)
             if same := [other for other in form.types if allocations.get(other) is a]:
                 aliases[name] = same[0]
             else:
@@ -300,6 +302,13 @@ class Launcher:
         made_for = [(a, memory.on_device(a)) for a in allocations.values()]
         return _Plan(call, arguments, made_for, arena, data, _uses(call, allocations, arena))
 
+    def _heap(self, is_kept: bool) -> object:
+        memory, fresh = self._rt.memory, heap.fresh(self._rt.limits.get(_HEAP_LIMIT, 0))
+        if is_kept and memory.heap is None:
+            memory.keep_heap(fresh)
+            self.forget()
+        return memory.heap if is_kept else fresh
+
     def _read(
         self, f: Function, data: bytes
     ) -> tuple[Arguments, dict[str, object], tuple[Role, ...], dict[str, TextureObject]]:
@@ -322,6 +331,9 @@ class Launcher:
                 arguments.offsets[name] = array, offset
                 if step:
                     values[offset_name(name)] = offset // step
+            elif rt.memory.heap is not None and 0 < address - HEAP_BASE < heap.SPAN:
+                role = Into(ir.HEAP, step := math.gcd(address, 16))
+                values[offset_name(name)] = (address - HEAP_BASE) // step
             elif not address and (
                 name in f.pointers or (piece.declared and piece.declared.is_pointer)
             ):
@@ -332,6 +344,10 @@ class Launcher:
                 values[name] = value
             roles.append(role)
         return arguments, values, tuple(roles), textures
+
+
+def _is_due(f: Function, inputs: Inputs | None, bits: int) -> bool:
+    return bool(inputs and not f.coverage.covers(inputs, bits) and f.coverage.can_afford(inputs))
 
 
 def _set_numbers(known: _Plan, f: Function, data: bytes) -> None:

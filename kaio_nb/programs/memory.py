@@ -60,6 +60,7 @@ class Allocation:
     shared: Bytes | None = None
     is_fresh: bool = False
     is_dirty: bool = False
+    is_reset: bool = False  # whether it was cudaDeviceReset that freed it
     version: int = 0
 
     @property
@@ -88,6 +89,7 @@ class Memory:
         self._all: list[Allocation] = []
         self._borrowed: set[Allocation] = set()
         self._arena: Arena | None = None
+        self.heap: DeviceArray | None = None  # once a kernel leaves what its malloc gave in memory
 
     @cached_property
     def total(self) -> int:
@@ -205,6 +207,10 @@ class Memory:
         self._arena = Arena(words, table, offsets)
         return self._arena
 
+    def keep_heap(self, words: NDArray[np.uint32]) -> None:
+        self.heap = device_array.empty(self._backend, words.shape, words.dtype)
+        self.heap[...] = words
+
     def give_back(self, kind: Kind | None = None) -> None:
         """Return to the host what the backend has borrowed."""
         for a in [a for a in self._borrowed if kind in (None, a.kind)]:
@@ -287,6 +293,11 @@ def has_marks(data: Bytes, address: int) -> bool:
     words = _words(data, address)
     parts = (words[at : at + _SCANNED_AT_ONCE] for at in range(0, words.size, _SCANNED_AT_ONCE))
     return any((part == _MARK).any() for part in parts)
+
+
+def is_all_marks(data: Bytes, address: int) -> bool:
+    words = _words(data, address)
+    return bool(words.size and words[0] == _MARK and (words == _MARK).all())
 
 
 def hide_marks(data: Bytes, address: int) -> None:

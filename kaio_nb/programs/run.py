@@ -21,7 +21,7 @@ from kaio_nb.measure.time_limit import TimedOut, time_limit
 from kaio_nb.programs import calls
 from kaio_nb.programs.build import Binary, Request, build
 from kaio_nb.programs.channel import Channel, Command
-from kaio_nb.programs.diagnostics import Lacking
+from kaio_nb.programs.diagnostics import ON_THE_HOST, Lacking
 from kaio_nb.programs.errors import Stopped
 from kaio_nb.programs.findings import Log, described
 from kaio_nb.programs.launches import Launcher
@@ -34,6 +34,10 @@ from kaio_nb.toolchain import nvcc
 LONG_SECONDS = 10.0  # a launch that will take longer shows its progress
 _TICK_SECONDS = 1.0
 _TIMED_OUT = 124  # as timeout(1) has it
+_BY_SYMBOL = (
+    "the host has only a stand-in for it: use cudaMemcpyToSymbol and cudaMemcpyFromSymbol, or "
+    "declare it __managed__"
+)
 
 
 @dataclass(frozen=True)
@@ -229,7 +233,12 @@ class _Execution:
                     "crash", f"the program ended with: {signal.strsignal(status - 128)}", NOWHERE
                 )
             )
-        warnings = [Finding("warning", text, span) for span, text in self._binary.warnings]
+        warnings = []
+        for span, text in self._binary.warnings:
+            if self._settings.check and ON_THE_HOST.search(text):
+                log.add(Finding("device-variable", text, span, _BY_SYMBOL))
+            else:
+                warnings.append(Finding("warning", text, span))
         gaps, remarks = list(log.gaps.values()), list(log.remarks.values())
         return ProgramResult(
             status, "", "", log.findings, [*warnings, *log.notes], gaps, remarks, seconds=seconds

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from kaio_nb.backends.protocol import Backend
+from kaio_nb.checker.report import Finding
 from kaio_nb.programs.channel import BadAddress, Channel
 from kaio_nb.programs.errors import Code, Failed
 from kaio_nb.programs.findings import Log, Site
@@ -95,6 +96,8 @@ class Runtime:
         self.fault = self.sticky = 0
         self.last_errors: dict[int, int] = {}
         self.handles: dict[int, Any] = {}
+        self.symbols: dict[int, Callable[[], Allocation]] = {}  # by the host's address for each
+        self.limits: dict[int, int] = {}  # by cudaLimit
         self.captures: dict[Stream, Capture] = {}
         self.prints: list[tuple[str, int, Site]] = []  # each with its file's number and its launch
         self.activities: list[Activity] = []
@@ -102,6 +105,7 @@ class Runtime:
         self.is_timed = False  # whether an event has been given a time
         self.working = self.order.default  # the stream of the operation that is being done
         self.short_copies: dict[Allocation, tuple[Site, int, int]] = {}  # bytes, and an element's
+        self.unwritten: dict[Allocation, tuple[int, Finding]] = {}  # a note, and for which version
         self._is_per_thread = is_per_thread
         self._thread_streams: dict[int, Stream] = {}
         self._next_handle = _FIRST_HANDLE

@@ -1,6 +1,7 @@
 // Each scenario is a host program with one bug, at the line whose comment names its finding.
 // One with no such comment is correct, though it looks like one of the others.
 #include <assert.h>
+#include <cublas_v2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -382,6 +383,80 @@ SCENARIO(race_on_the_second_input) {
         scatter<<<1, 2>>>(places, out);
         cudaDeviceSynchronize();
     }
+}
+
+__global__ void count_below(const float *x, float limit, float *total) {
+    if (x[threadIdx.x] < limit) *total += 1;  // race in race_on_the_second_limit, race_on_new_data
+}
+SCENARIO(race_on_the_second_limit) {
+    float *x = floats(2), *total = floats(1);
+    for (float limit : {0.f, 1.f}) count_below<<<1, 2>>>(x, limit, total);
+}
+
+SCENARIO(race_on_new_data) {
+    float *x = managed(2), *total = floats(1);
+    for (float value : {2.f, 0.f}) {
+        x[0] = x[1] = value;
+        count_below<<<1, 2>>>(x, 1, total);
+        cudaDeviceSynchronize();
+    }
+}
+
+SCENARIO(more_limits_than_are_checked) {
+    float *x = floats(2), *total = floats(1);
+    for (int k = 0; k < 100; k++) count_below<<<1, 2>>>(x, -k, total);
+    for (int k = 0; k < 100; k++) twice<<<1, 2>>>(x, x, 2);
+}
+
+__global__ void keep(int **cell, int step) {
+    if (step == 0) *cell = new int(1);
+    if (step == 1) delete *cell;
+    if (step == 2) **cell = 2;  // out-of-bounds in deleted_by_an_earlier_kernel
+}
+SCENARIO(deleted_by_an_earlier_kernel) {
+    int **cell = managed<int *>(1);
+    for (int step : {0, 1, 2}) keep<<<1, 1>>>(cell, step);
+}
+
+SCENARIO(slips_of_the_pen) {
+    float *h = (float *)calloc(N, sizeof(float)), *d = floats();
+    std::vector<float> v(N);
+    size_t bytes = N * sizeof(float); cudaMemcpy(d, &v, bytes, H2D);  // bad-copy
+    cudaMemcpy(h, d, sizeof(d), D2H);  // bad-copy
+    cudaMemcpy(&d, h, bytes, H2D);  // wrong-direction
+    free(d);  // bad-free
+    delete[] pinned();  // bad-free
+    fill<<<1, 9>>>(mask, 9);  // host-pointer
+}
+
+SCENARIO(calls_that_fail_unseen) {
+    float *d = floats(), one = 1;
+    cublasHandle_t blas;
+    cublasCreate(&blas);
+    cublasSgemv(blas, CUBLAS_OP_N, 8, 4, &one, d, 2, d, 1, &one, d + 64, 1);  // bad-call
+    cublasStatus_t status =
+        cublasSgemv(blas, CUBLAS_OP_N, 8, 4, &one, d, 2, d, 1, &one, d + 64, 1);
+    assert(status == CUBLAS_STATUS_INVALID_VALUE);
+    cudaDeviceReset();
+    cudaFree(d);  // bad-free
+}
+
+SCENARIO(parts_on_purpose) {
+    float h[N / 4], *d = floats();
+    void *raw;
+    cudaMalloc(&raw, 256);
+    cudaMemset(raw, 0, 256);
+    fill<<<1, 32>>>(d, 100);
+    cudaMemcpy(h, d, N, D2H);
+    cudaMemcpy(h, raw, 64, D2H);
+}
+
+SCENARIO(results_never_written) {
+    float h[N], *never, *d = floats();
+    cudaMalloc(&never, sizeof h);
+    cudaMemcpy(h, never, sizeof h, D2H);
+    fill<<<1, 32>>>(d, N + 1);
+    cudaMemcpy(h, d, sizeof h, D2H);
 }
 
 __global__ void past_the_row(float *out) {

@@ -46,6 +46,20 @@ def test_textures_cooperative_launches_and_function_pointers(backend):
     assert (result.status, result.launches) == (0, 4), result
 
 
+def test_pointers_hold_from_one_launch_to_the_next():
+    """On a GPU if there is one. The driver's stand-in takes minutes to compile these kernels."""
+    result = kaio_nb.run_program(HERE / "pointers.cu", timeout=120)
+    assert (result.status, [note.kind for note in result.notes]) == (0, ["leak"]), result
+    on_device, on_host, text = result.stdout.splitlines()
+    assert (on_device, text) == (on_host, "cd  -106  |")
+
+
+@pytest.mark.gpu
+def test_a_gpu_treats_those_pointers_alike(cuda):
+    result = kaio_nb.run_program(HERE / "pointers.cu", check=False, timeout=120)
+    assert (result.backend, result.status) == ("native", 0) and "cd  -106  |" in result.stdout
+
+
 @pytest.mark.sweep("cpu")
 @pytest.mark.not_on("sim", "wgpu", "hip")
 def test_thrust(backend):

@@ -20,4 +20,9 @@ int main() {
     std::sort(h.begin(), h.end());
     std::partial_sum(h.begin(), h.end(), h.begin());
     assert(out == h);
+
+    // CUB's blocks would pass these sums on in 16 bytes at once.
+    thrust::device_vector<long long> wide(1 << 18, 1ll << 32);
+    thrust::inclusive_scan(wide.begin(), wide.end(), wide.begin());
+    assert(wide.back() == 1ll << 50);
 }

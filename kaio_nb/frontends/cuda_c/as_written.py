@@ -3,7 +3,7 @@ which a bug may have become a constant, and two threads' accesses a register."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -52,13 +52,15 @@ class Unoptimised:
         self, symbol: str, optimised: Translation, values: Mapping[Variable, Declared]
     ) -> tuple[Translation, dict[Variable, Declared]]:
         """It takes the arguments of the `optimised` one, whose variables have these `values`."""
-        context = Context(self._program, None, self._sources, optimised.span, self._marks)
-        translation = Translation(context, self._program.routines[symbol])
+        program, count = self._program, optimised.context.multiprocessors
+        context = Context(program, None, self._sources, optimised.span, self._marks, count)
+        translation = Translation(context, program.routines[symbol], None, optimised.keeps_heap)
         own = {_identity(v): v for v in (*self._program.variables.values(), *translation.variables)}
         translation.mutable_variables = [
             own.get(_identity(v), v) for v in optimised.mutable_variables
         ]
         translation.follows_pointers = optimised.follows_pointers
+        translation.shows_addresses = optimised.shows_addresses
         translation.has_wide_tiles = optimised.has_wide_tiles
         known = {_identity(variable): value for variable, value in values.items()}
         declared = dict(self._locals)
@@ -112,7 +114,9 @@ def read_as_written(
     return annotated(translation.function(name, bound))
 
 
-def _identity(variable: Variable) -> tuple[str, str]:
+def _identity(variable: Variable) -> tuple[str, Hashable]:
     """The symbol of a static variable has a hash of the source, which markers change."""
+    if variable.is_literal and variable.data:
+        return variable.space, (variable.data, variable.links)
     is_static = "_INTERNAL_" in variable.name or "_GLOBAL__N_" in variable.name
     return variable.space, plain_name(variable.name) if is_static else variable.name

@@ -331,8 +331,9 @@ def _allows(region: MemoryRegion, s: _Touch) -> bool:
 
 
 def _element_size(s: _Touch, region: MemoryRegion) -> int:
-    """A load or store that is wider than an argument's elements is split into those."""
-    if region.array is None or isinstance(s, ir.Atomic):
+    """A load or store that is wider than an argument's elements is split into those, unless other
+    threads may be watching, which must never see a part of it."""
+    if region.array is None or isinstance(s, ir.Atomic) or s.volatile:
         return s.access.type.size
     return min(s.access.type.size, region.array.buffer.dtype.size)
 

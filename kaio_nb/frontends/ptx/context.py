@@ -43,6 +43,7 @@ class Context:
     """With `files`, the PTX was compiled from those sources, and spans point into them.
 
     With `marks`, it was compiled with no optimisation, and its markers have these numbers.
+    `multiprocessors` are those of an emulated device, which `%smid` counts.
     """
 
     def __init__(
@@ -52,8 +53,9 @@ class Context:
         files: Mapping[str, Source] | None = None,
         fallback: Span = NOWHERE,
         marks: Sequence[Mark] | None = None,
+        multiprocessors: int = 0,
     ) -> None:
-        self.marks = marks
+        self.marks, self.multiprocessors = marks, multiprocessors
         self.program = program
         self.signature = signature
         self.is_compiled = files is not None

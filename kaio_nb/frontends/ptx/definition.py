@@ -82,7 +82,7 @@ def storage_parameters(
         if variable is heap.HEAP:
             dtype, default = ir.U32, heap.fresh()
         else:
-            initial = bytearray((variable.data or b"").ljust(variable.size or 0, b"\0"))
+            initial = bytearray(variable.data.ljust(variable.size or 0, b"\0"))
             data = translation.context.program.storage.setdefault(variable, initial)
             default = np.frombuffer(data, held.numpy, len(data) // held.size)
         name = plain_name(variable.name)

@@ -10,6 +10,7 @@ from kaio_nb.frontends.ptx.regions import MemoryRegion, Regions, is_unresolved
 
 _Touch = ir.Load | ir.Store | ir.Atomic
 MAX_ZEROS = 5  # no access needs more alignment than 32 bytes
+_ALIGNMENT = 256  # of cudaMalloc, so that the bits below it are the same in every allocation
 
 
 class Fact(NamedTuple):
@@ -50,7 +51,8 @@ class Facts:
             for pointer, region in regions.by_pointer.items()
         }
         lasting = [r for r in regions.by_pointer.values() if r.array and r.is_lasting]
-        self._reachable = frozenset([r for r in lasting if r.extents] or lasting)
+        has_arena = any(r.extents for r in lasting)
+        self._reachable = frozenset(r for r in lasting if r.extents or r.is_heap or not has_arena)
         self._temps: dict[ir.Operand, Fact] = {}
         self._held: dict[Hashable, Fact] = {}
         self._loads: dict[ir.Operand, ir.Load] = {}  # by each value that is only a copy of one
@@ -92,6 +94,25 @@ class Facts:
             self.of(s.access.offset).foreign and s.access.buffer.name in ("global", "generic")
             for s in self.accesses
         )
+
+    @property
+    def shows_addresses(self) -> bool:
+        """Whether a result may depend on where an array is, and not only on a place within it."""
+        return any(map(self._shows_address, self.statements))
+
+    def _shows_address(self, s: ir.Statement) -> bool:
+        if not isinstance(s, (ir.Op, ir.Atomic, ir.Print)):
+            return False
+        given = ir.fields(s.text) if isinstance(s, ir.Print) else s.args
+        sources = [self.of(value) for value in given if isinstance(value, ir.Temp)]
+        arrays = {r for fact in sources for r in fact.regions if r.array and r.is_lasting}
+        if not (arrays and isinstance(s, ir.Op)):
+            return bool(arrays)
+        if s.dest.type is ir.BOOL or (s.name == "sub" and sources[-1].regions):
+            return len(arrays) > 1 or any(f.foreign or not f.regions for f in sources)
+        mask = s.args[-1]
+        is_alignment = s.name == "and" and isinstance(mask, ir.Const) and mask.bits < _ALIGNMENT
+        return not (is_alignment or self.of(s.dest).regions)
 
     def escaping(self) -> set[MemoryRegion]:
         """The regions of global memory whose addresses may be stored in an array."""

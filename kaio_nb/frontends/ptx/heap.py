@@ -1,4 +1,4 @@
-"""`malloc` and `free` within a kernel, on a heap that is new at each launch.
+"""`malloc` and `free` within a kernel, on a heap that is new at each launch or else kept.
 
 A pointer names its allocation in its upper bits, so each access is checked against that one,
 however far it strays. An allocation's size is in the word before it, and is negative once freed.
@@ -27,9 +27,10 @@ _LARGER = f"pass a larger one, such as {ir.HEAP}=np.zeros(1 << 25, np.uint32), w
 
 
 @cache
-def fresh() -> NDArray[np.uint32]:
+def fresh(nbytes: int = 0) -> NDArray[np.uint32]:
     """Its first word counts the units that are in use."""
-    words = np.full((HEAP.size or 0) // 4, ir.UNSET_WORD, np.uint32)
+    nbytes = min(max(nbytes, HEAP.size or 0), _UNIT << _NUMBER_BITS)
+    words = np.full(nbytes // 4, ir.UNSET_WORD, np.uint32)
     words[0] = 0
     return words
 
@@ -58,7 +59,7 @@ class Heap:
                 number = m.op("add", m.cast(taken, ir.I32), 2)
                 fits = m.op("le", m.op("add", number, units), self._units())
                 fits = m.op("and", fits, m.op("gt", number, 0))
-                text = ("malloc has used up the heap, in which little is reused during a launch",)
+                text = ("malloc has used up the heap, in which little is reused",)
                 m.emit(ir.Check("assertion", fits, text, m.span, _LARGER))
                 m.write(self._spare, number)
             number = m.read(self._spare)

@@ -211,8 +211,6 @@ class Machine(ir.Builder):
 
     def _allocate(self, variable: Variable) -> MemoryRegion:
         name, space, size = plain_name(variable.name), variable.space, variable.size
-        if variable.data is None:
-            raise self.unreadable(f"`{name}`, whose initial value holds addresses")
         if size is None and space != "shared":
             raise self.error(f"`{name}` is declared, but it is not defined with a size")
         if size is None and self._dynamic:
@@ -220,7 +218,9 @@ class Machine(ir.Builder):
         declared = self._declared.get(variable, Declared())
         if declared.dtype is None and not variable.untyped:
             declared = replace(declared, dtype=variable.type)
-        if space in ("const", "global") and declared.data is None:
+        if variable.links and variable.is_literal:  # each thread fills in a copy of its own
+            declared = replace(declared, internal=True)
+        elif space in ("const", "global") and declared.data is None:
             declared = replace(declared, data=variable.data.ljust(size or 0, b"\0"))
         space = "local" if space == "param" else space
         region = self.regions.add_variable(name, space, size, declared, self.span)

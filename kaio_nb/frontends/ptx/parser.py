@@ -16,6 +16,7 @@ from kaio_nb.frontends.ptx.syntax import (
     Immediate,
     Instruction,
     Label,
+    Link,
     Name,
     Negated,
     Operand,
@@ -379,13 +380,14 @@ class _Parser:
         size = None if None in shape else unit * math.prod(n or 0 for n in shape)
         if size is not None and not 0 <= size <= MAX_VARIABLE_BYTES:
             raise tokens.error(f"`{name}` must have from 0 to {MAX_VARIABLE_BYTES} bytes")
-        data = self.initial_value(type) if tokens.accept("=") else b""
+        data, links = self.initial_value(type) if tokens.accept("=") else (b"", ())
         if data:
             size = len(data) if size is None else size
             if len(data) > size:
                 raise tokens.error(f"`{name}` has more initial values than elements")
         untyped = type_name[1:].isdigit() and type_name[0] == "b"
-        return Variable(name, space, type, size, line, data, untyped, bool(shape) or lanes > 1)
+        is_array = bool(shape) or lanes > 1
+        return Variable(name, space, type, size, line, data, untyped, is_array, links)
 
     def table(self, type: ir.Scalar) -> bytes:
         texts, encoded = self.tokens.next[1:-1].split(","), {}
@@ -396,27 +398,40 @@ class _Parser:
         self.tokens.take()
         return b"".join(map(encoded.__getitem__, texts))
 
-    def initial_value(self, type: ir.Scalar) -> bytes | None:
-        tokens, data, depth = self.tokens, bytearray(), 0
+    def initial_value(self, type: ir.Scalar) -> tuple[bytes, tuple[Link, ...]]:
+        tokens, data, links, depth = self.tokens, bytearray(), list[Link](), 0
         while True:
             while tokens.accept("{"):
                 depth += 1
             if tokens.next.startswith("{"):
                 data += self.table(type)
-            elif tokens.next in self.result.routines:
-                self.result.addressed[tokens.next] = None
-                data += _encoded(function_address(tokens.take()), type)
-            elif not is_name(tokens.next):
-                data += _encoded(self.literal(), type)
-            if is_name(tokens.next) or tokens.next == "(":
-                while tokens.next != ";":
-                    tokens.take()
-                return None
+            elif is_name(tokens.next):
+                data += _encoded(self.initial_address(len(data), links), type)
+            else:
+                value = self.literal()
+                if isinstance(value, int) and tokens.accept("("):  # a mask of one of its bytes
+                    byte = max(value.bit_length() // 8 - 1, 0)
+                    value = self.initial_address(len(data) - byte, links) >> 8 * byte & 255
+                    tokens.expect(")")
+                data += _encoded(value, type)
             while depth and tokens.accept("}"):
                 depth -= 1
             if not depth:
-                return bytes(data)
+                return bytes(data), tuple(dict.fromkeys(links))
             tokens.expect(",")
+
+    def initial_address(self, start: int, links: list[Link]) -> int:
+        """A function's. That of a variable is not known yet, so it gives 0 and adds a link."""
+        tokens = self.tokens
+        name = tokens.name()
+        if name == "generic" and tokens.accept("("):
+            name = tokens.name()
+            tokens.expect(")")
+        if name in self.result.routines:
+            self.result.addressed[name] = None
+            return function_address(name)
+        links.append(Link(start, name, self.integer() if tokens.next in ("+", "-") else 0))
+        return 0
 
 
 def constant(value: int | float | ir.Const, type: ir.Scalar) -> ir.Const:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import takewhile
 
 from kaio_nb import ir
 from kaio_nb.frontends.ptx.facts import Facts
 from kaio_nb.frontends.ptx.machine import Machine
 from kaio_nb.frontends.ptx.regions import MemoryRegion, unresolved
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d{0,4}(?:\.\d{0,4})?)(hh|h|ll|l|z|t|j|)(.|\Z)", re.DOTALL)
+_CONVERSION = re.compile(
+    r"%(-?\*|[-+ #0]*\d{0,4}(?:\.\d{0,4})?)(hh|h|ll|l|z|t|j|)(.|\Z)", re.DOTALL
+)
+_BASES = {"d": 10, "i": 10, "u": 10, "o": 8, "x": 16, "X": 16}
 _INT_SIZES = {"hh": 1, "h": 2, "": 4}
 
 
@@ -66,6 +70,13 @@ def _print(m: Machine, format: str, arguments: ir.Operand, strings: list[MemoryR
         text.append(before)
         if letter == "%":
             text.append("%")
+        elif "*" in flags:
+            if letter not in _BASES:
+                raise m.unreadable(f"`%{flags}{length}{letter}` in the format of a printf")
+            flush()
+            width = take(ir.I32)
+            width = m.op("neg", m.op("abs", width)) if "-" in flags else width
+            _print_padded(m, _field(m, "", length, letter, take), _BASES[letter], width)
         elif letter == "s":
             flush()
             _print_string(m, take(ir.I64), f"%{flags}s", strings)
@@ -80,7 +91,7 @@ def _print(m: Machine, format: str, arguments: ir.Operand, strings: list[MemoryR
 def _field(
     m: Machine, flags: str, length: str, letter: str, take: Callable[[ir.Scalar], ir.Operand]
 ) -> ir.Field:
-    if letter and letter in "diuoxX":
+    if letter in _BASES:
         size, is_signed = _INT_SIZES.get(length, 8), letter in "di"
         value = m.cast(take(ir.I64 if size == 8 else ir.I32), ir.integer(size, is_signed))
         return ir.Field(value, f"%{flags}{'d' if letter in 'iu' else letter}")
@@ -91,6 +102,25 @@ def _field(
     if letter == "p":
         return ir.Field(m.cast(take(ir.I64), ir.U64), f"%#{flags}x")
     raise m.unreadable(f"`%{flags}{length}{letter}` in the format of a printf")
+
+
+def _print_padded(m: Machine, field: ir.Field, base: int, width: ir.Operand) -> None:
+    """A print's format is fixed, so the spaces are printed one by one. A negative `width` has
+    them follow the integer."""
+    type, value = field.value.type, m.cast(field.value, ir.I64)
+    is_negative = m.op("lt", value, 0) if type.is_signed else ir.FALSE
+    size = m.cast(m.op("select", is_negative, m.op("neg", value), value), ir.U64)
+    length = m.op("add", m.cast(is_negative, ir.I32), 1)
+    for power in takewhile(lambda n: n <= type.max, (base**k for k in range(1, 64))):
+        length = m.op("add", length, m.cast(m.op("ge", size, power), ir.I32))
+
+    def pad(to: ir.Operand) -> None:
+        space, one = (ir.Print((" ",), m.span),), ir.const(ir.I32, 1)
+        m.emit(ir.For(ir.Label("spaces"), ir.Temp(ir.I32), length, to, one, space, m.span, 1))
+
+    pad(width)
+    m.emit(ir.Print((field,), m.span))
+    pad(m.op("neg", width))
 
 
 def _print_string(m: Machine, pointer: ir.Operand, spec: str, regions: list[MemoryRegion]) -> None:

@@ -4,7 +4,8 @@ Addresses that never leave the kernel are ours to choose: each region starts at 
 from all others, whose top bits therefore say which region a pointer is in. Shared, local and
 constant regions lie below 2**31, which makes their 32-bit and generic addresses the same number.
 
-Where pointers are kept in arguments, the arrays are `placed` at the addresses that the host knows.
+Where pointers are kept in arguments, or their values show, the arrays are placed at the addresses
+that the host knows.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ WINDOWS = {
     "const": (3 << 29, 1 << 20),
     "global": (1 << 52, 1 << 48),
 }
+HEAP_BASE = WINDOWS["global"][0]
 REGIONS_IN_WINDOW = 500
 _MAX_BYTES = {"shared": 227 << 10, "local": 512 << 10, "const": 64 << 10}
 
@@ -63,6 +65,7 @@ class MemoryRegion:
 
     `pointer` holds `base` in the IR, or else `address`, which the launch passes. A variable with
     `data` is read-only. An array with `extents` holds many allocations: see `allocations.locate`.
+    A heap that `is_kept` serves later launches too.
     """
 
     name: str
@@ -75,6 +78,7 @@ class MemoryRegion:
     pointer: ir.Temp = field(default_factory=lambda: ir.Temp(ir.I64))
     address: ir.Temp | None = None
     extents: Extents | None = None
+    is_kept: bool = False
 
     @property
     def is_heap(self) -> bool:
@@ -83,7 +87,7 @@ class MemoryRegion:
     @property
     def is_lasting(self) -> bool:
         """Whether it is global memory that the host and other launches see."""
-        return self.space == "global" and not self.is_heap
+        return self.space == "global" and (self.is_kept or not self.is_heap)
 
     @property
     def string(self) -> str | None:
@@ -100,6 +104,8 @@ class Regions:
     def add_array(self, array: ir.ArrayParam, space: str = "global") -> MemoryRegion:
         region = self._add(array.name, space, array.buffer.span)
         region.array = array
+        if region.is_heap:  # the same in every kernel, so that its pointers hold in the next
+            region.base = HEAP_BASE
         return region
 
     def add_null(self, name: str, span: Span) -> MemoryRegion:
@@ -132,7 +138,8 @@ class Regions:
     def place(self) -> list[ir.ScalarParam]:
         """Put each array at the address that the parameter given for it holds."""
         params = []
-        for region in (r for r in self.by_pointer.values() if r.array and r.is_lasting):
+        arrays = (r for r in self.by_pointer.values() if r.array and not r.is_heap)
+        for region in (r for r in arrays if r.is_lasting):
             region.address = ir.Temp(ir.I64, f"{region.name}_address")
             params.append(ir.ScalarParam(region.address.name, region.address, region.name))
         return params

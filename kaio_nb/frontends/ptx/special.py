@@ -48,6 +48,9 @@ def special_register(b: ir.Builder, name: str, context: Context) -> ir.Operand:
         bits, inverted = _LANE_MASKS[name[10:]]
         mask = b.op("shl", bits, b.op("lane_id"))
         return b.op("not", mask) if inverted else mask
+    if name in ("%smid", "%nsmid") and context.multiprocessors:
+        count = ir.const(ir.I32, context.multiprocessors)
+        return count if name == "%nsmid" else b.op("rem", b.op("block_idx.x"), count)
     if _HARDWARE.fullmatch(name):
         if context.marks is not None:  # the optimised kernel was read, so it has no use for this
             return ir.const(ir.I32, 0)

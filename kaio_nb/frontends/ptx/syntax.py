@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from dataclasses import dataclass, field
 
 from kaio_nb import ir
 from kaio_nb.support.source import Source
 
+# The symbols of a file's private names have a hash of its path.
+PATH_HASH = re.compile(r"(?<=_GLOBAL__N__)[0-9a-f]{8}|(?<=_INTERNAL_)[0-9a-f]{8}")
+_LITERAL = re.compile(r"(\$str|__unnamed|__cudart).*|.*\$\d+")
 # Untyped bits and packed pairs are held as signed integers.
 TYPES: dict[str, ir.Scalar] = {
     "pred": ir.BOOL,
@@ -27,11 +31,20 @@ class Register:
     type: ir.Scalar | None
 
 
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The 8 bytes from `start` of an initial value hold the address of `symbol`, plus `offset`."""
+
+    start: int
+    symbol: str
+    offset: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Variable:
     """Named memory. `size` is None for an array whose length is left open.
 
-    `data` is its initial value, or None where that holds the address of something else.
+    `data` is its initial value, with zeros in place of the addresses that its `links` name.
     """
 
     name: str
@@ -39,9 +52,15 @@ class Variable:
     type: ir.Scalar
     size: int | None
     line: int
-    data: bytes | None = b""
+    data: bytes = b""
     untyped: bool = False
     is_array: bool = False
+    links: tuple[Link, ...] = ()
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it is a string or a table that the compiler made, and numbered as it liked."""
+        return bool(_LITERAL.fullmatch(self.name))
 
 
 # The shared memory that a GPU reserves for cooperative groups' tiles of more than one warp. It
@@ -161,7 +180,7 @@ class Routine:
 
 def function_address(name: str) -> int:
     """It is the same in every compilation, so that a pointer in memory stays valid."""
-    return zlib.crc32(name.encode()) >> 1 | 1
+    return zlib.crc32(PATH_HASH.sub("", name).encode()) >> 1 | 1
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from kaio_nb.frontends.ptx.inlining import callee, inline_calls
 from kaio_nb.frontends.ptx.instructions.barriers import reset_named_barriers, reset_tile_barriers
 from kaio_nb.frontends.ptx.instructions.memory import space_of, store_parameter
 from kaio_nb.frontends.ptx.machine import CLOCKS, Machine
+from kaio_nb.frontends.ptx.names import plain_name
 from kaio_nb.frontends.ptx.printf import expand_printfs
 from kaio_nb.frontends.ptx.regions import Declared, Extents, MemoryRegion, unresolved
 from kaio_nb.frontends.ptx.rendezvous import may_meet_apart, with_rendezvous
@@ -86,16 +87,47 @@ def _waits_for_copies(i: Instruction) -> bool:
     return i.opcode == "cp" and not {"wait_group", "wait_all", "mbarrier"}.isdisjoint(i.modifiers)
 
 
+def _can_fill_in(variable: Variable) -> bool:
+    """Whether it is a literal with addresses in it, such as an object with its virtual table."""
+    is_aligned = not any(n % 8 for n in (variable.size or 0, *(k.start for k in variable.links)))
+    return bool(variable.links) and variable.is_literal and is_aligned
+
+
+def _fill_in(m: Machine, variable: Variable) -> None:
+    links, start = {link.start: link for link in variable.links}, m.address_of(variable, ir.I64)
+    for at in range(0, variable.size or 0, 8):
+        word: ir.Operand = ir.from_bits(ir.I64, int.from_bytes(variable.data[at:][:8], "little"))
+        if link := links.get(at):
+            target = m.context.program.variables[link.symbol]
+            word = m.displace(m.address_of(target, ir.I64), link.offset)
+        m.store(unresolved("generic", m.displace(start, at), ir.I64, 8), word)
+
+
+def _with_prints(m: Machine, body: ir.Body) -> tuple[ir.Body, Facts]:
+    if m.printfs:
+        body = expand_printfs(m, body, Facts(body, m.regions))
+    return body, Facts(body, m.regions)
+
+
 class Translation:
-    """`pointers` has the position and the offset of each parameter that is declared as one."""
+    """`pointers` has the position and the offset of each parameter that is declared as one.
+
+    If it `keeps_heap`, later launches have the same heap.
+    """
 
     def __init__(
-        self, context: Context, entry: Routine, pointers: list[tuple[int, int]] | None = None
+        self,
+        context: Context,
+        entry: Routine,
+        pointers: list[tuple[int, int]] | None = None,
+        keeps_heap: bool = False,
     ) -> None:
+        self.keeps_heap = keeps_heap
         self._stated_pointers = pointers
         self.context = context
         self.entry = entry
         self.is_emulated = False  # as the machine says, once `function` has run
+        self.shows_addresses = False  # as the facts of optimised code say, from then too
         self.span = context.span(Place(entry.line))
 
     @cached_property
@@ -156,7 +188,9 @@ class Translation:
     def variables(self) -> list[Variable]:
         """Those that the kernel names, leaving out parameters."""
         named = (leaf for i in self._written_out for o in i.operands for leaf in leaves(o))
-        return [*{v: None for v in named if isinstance(v, Variable) and v.space != "param"}]
+        own = {v: None for v in named if isinstance(v, Variable) and v.space != "param"}
+        links = [link for v in own if v.is_literal for link in v.links]
+        return [*own | {self.context.program.variables[link.symbol]: None for link in links}]
 
     @cached_property
     def mutable_variables(self) -> list[Variable]:
@@ -172,6 +206,16 @@ class Translation:
         if self.follows_pointers:  # which another kernel may have aimed at them
             variables = list(dict.fromkeys([*variables, *escaping]))
         return [v for v in variables if v in written or (v.size or 0) > MAX_CONSTANT_BYTES] + heap
+
+    @cached_property
+    def changed_or_escaping(self) -> set[Variable]:
+        """The variables that this kernel writes, and those whose addresses it leaves in memory."""
+        if not (self._survey and (self.uses_heap or self.variables)):
+            return set()
+        m, facts = self._survey
+        written = {r for r in written_regions(facts) if r.is_lasting and not r.declared.internal}
+        found = facts.escaping() | written
+        return {variable for variable, region in m.variables.items() if region in found}
 
     @cached_property
     def follows_pointers(self) -> bool:
@@ -214,9 +258,9 @@ class Translation:
                 buffer = ir.Buffer(ir.HEAP, "global", ir.U32)
                 bound.arrays[HEAP] = ir.ArrayParam(ir.HEAP, buffer, (ir.Temp(ir.I64),), ())
             m, body = self._with_unresolved_accesses(bound, is_survey=True)
+            return m, _with_prints(m, body)[1]
         except (CompileError, RecursionError):  # reported when the kernel is lowered
             return None
-        return m, Facts(body, m.regions)
 
     @property
     def _pointers(self) -> list[tuple[int, int]]:
@@ -230,8 +274,7 @@ class Translation:
 
     @property
     def _named_globals(self) -> list[Variable]:
-        variables = (v for v in self.variables if v.space == "global" and v.data is not None)
-        return [v for v in variables if not v.name.startswith(("$str", "__unnamed", "__cudart"))]
+        return [v for v in self.variables if v.space == "global" and not (v.links or v.is_literal)]
 
     def _globals_in(self, find: Callable[[Facts], set[MemoryRegion]]) -> list[Variable]:
         with contextlib.suppress(CompileError):  # reported when that kernel is lowered
@@ -244,17 +287,19 @@ class Translation:
     def function(self, name: str, bound: EntryArguments) -> ir.Function:
         try:
             m, body = self._with_unresolved_accesses(bound)
-            facts = Facts(body, m.regions)
+            for variable, region in m.variables.items():
+                if variable.links and not (region.array or _can_fill_in(variable)):
+                    what = f"`{plain_name(variable.name)}`, whose initial value holds addresses"
+                    raise Unreadable(what, region.span)
+            body, facts = _with_prints(m, body)
             self.is_emulated = m.is_emulated
-            if m.printfs:
-                body = expand_printfs(m, body, facts)
-                facts = Facts(body, m.regions)
-            params, source = bound.params, self.span.source
-            if m.heap and m.heap.region in facts.escaping():
+            self.shows_addresses |= self.context.marks is None and facts.shows_addresses
+            params, source, escaping = bound.params, self.span.source, facts.escaping()
+            if m.heap and m.heap.region in escaping and not self.keeps_heap:
                 raise Unreadable(
                     "a kernel that leaves a pointer from `malloc` in an array", self.span
                 )
-            if facts.follows_pointers or any(region.array for region in facts.escaping()):
+            if self.shows_addresses or facts.follows_pointers or any(r.array for r in escaping):
                 params = [*params, *m.regions.place()]
                 body = (*m.regions.definitions(), *body[len(m.regions.by_pointer) :])
                 facts = Facts(body, m.regions)
@@ -281,12 +326,16 @@ class Translation:
             m.regions.add_array(bound.pointees).extents = bound.extents
         if HEAP in m.variables:
             m.heap = Heap(m, m.variables[HEAP])
+            m.heap.region.is_kept = self.keeps_heap
             m.heap.start()
         if self.context.is_compiled and any(
             CLOCKS & {*i.operands} for i in self._instructions if i.opcode == "mov"
         ):
             m.write(cycles := ir.Slot(ir.I64), ir.const(ir.I64, 0))
             m.cycles = cycles
+        for variable in filter(_can_fill_in, self.variables):
+            if variable not in bound.arrays:
+                _fill_in(m, variable)
         self._pass_arguments(m, bound.arguments)
         write_blocks(m, self._first_block())
         m.span = self.span

@@ -5,26 +5,26 @@ from __future__ import annotations
 import json
 import signal
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.checker import Report
 from kaio_nb.programs.build import Binary
 from kaio_nb.programs.channel import BadAddress, Channel, Command
-from kaio_nb.programs.device_code import DeviceModule
+from kaio_nb.programs.device_code import MULTIPROCESSORS, DeviceModule
 from kaio_nb.programs.errors import Code, Failed, Stopped
 from kaio_nb.programs.findings import Log, Site
 from kaio_nb.programs.launches import Function, Launcher
 from kaio_nb.programs.memory import Allocation
 from kaio_nb.programs.runtime import Runtime
+from kaio_nb.programs.variables import Variables
 from kaio_nb.runtime.call import Call
 from kaio_nb.toolchain import nvcc
 
 Handler = Callable[..., "int | None"]
 H = TypeVar("H", bound=Handler)
 
-MULTIPROCESSORS = 4  # so that all of a cooperative launch's blocks run at once, on any backend
 SHARED_BYTES = 163 << 10  # the most that a block can have
 _CUBLAS_STATUSES = {Code.InvalidValue: 7, Code.InvalidResourceHandle: 1, Code.MemoryAllocation: 3}
 _CUBLAS_FAILED = 13
@@ -68,7 +68,7 @@ def stubs() -> str:
 
 
 class Context(Runtime):
-    """`kernels` and `symbols` are by the host's address for each, and are read on first use.
+    """`kernels` are by the host's address for each, and are read on first use.
 
     `unread` has each thread's refused launches, until it asks for its last error.
     """
@@ -88,10 +88,8 @@ class Context(Runtime):
         self.module = cache(lambda number: DeviceModule(binary.unit(number), binary.sources))
         self.launcher = Launcher(self, on_kernel)
         self.kernels: dict[int, Callable[[], Function]] = {}
-        self.symbols: dict[int, Callable[[], Allocation]] = {}
-        self.variables: dict[int, dict[str, Callable[[], Allocation]]] = {}
+        self.variables = cache(lambda number: Variables(self.memory, partial(self.module, number)))
         self.unread: dict[int, list[tuple[Site, str]]] = {}
-        self.limits: dict[int, int] = {}
         self.streams_made = 0
         self.has_read_times = False
 
@@ -127,9 +125,13 @@ class Context(Runtime):
             self.report_crash(error.address)
             raise Stopped(128 + signal.SIGSEGV) from None
         except Failed as failure:
-            if failure.why:
-                self.log.report("error", f"this call fails: {failure.why}", self.site, is_note=True)
-            if name.startswith("cublas"):
+            is_cublas, message = name.startswith("cublas"), f"this call fails: {failure.why}"
+            if failure.why and is_cublas and self.log.drops_result(self.site, name.split("_")[0]):
+                hint = "cuBLAS tells of an error only by its result: check that it is 0"
+                self.log.report("bad-call", f"{message}; nothing reads its status", self.site, hint)
+            elif failure.why:
+                self.log.report("error", message, self.site, is_note=True)
+            if is_cublas:
                 return _CUBLAS_STATUSES.get(Code(failure.code), _CUBLAS_FAILED)
             self.last_errors[self.thread] = failure.code
             return failure.code

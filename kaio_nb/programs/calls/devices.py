@@ -97,7 +97,10 @@ def cudaDeviceReset(rt: Context) -> None:
     rt.wait()
     for allocation in [a for a in rt.memory.live if not a.name]:
         rt.free(allocation)
+        allocation.is_reset = True
     rt.handles.clear()
+    rt.memory.heap = None
+    rt.launcher.forget()
 
 
 @call("cudaProfilerStart", "cudaProfilerStop", "cudaCtxResetPersistingL2Cache", arity=0)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from functools import cache, partial
 from typing import Any
-
-import numpy as np
 
 from kaio_nb.backends.protocol import Limits
 from kaio_nb.codegen import occupancy
 from kaio_nb.frontends.ptx.names import plain_name
-from kaio_nb.programs.calls.context import MULTIPROCESSORS, SHARED_BYTES, Context, call
-from kaio_nb.programs.device_code import DeviceKernel
+from kaio_nb.programs.calls.context import SHARED_BYTES, Context, call
+from kaio_nb.programs.device_code import MULTIPROCESSORS, DeviceKernel
 from kaio_nb.programs.errors import Code, Failed, Stopped
 from kaio_nb.programs.launches import Configuration, Function
-from kaio_nb.programs.memory import Allocation
 from kaio_nb.programs.runtime import Operation
 from kaio_nb.runtime import shape
 from kaio_nb.support.errors import CompileError, LaunchError
@@ -37,7 +33,7 @@ def register_kernel(rt: Context, module: int, stub: int, symbol: str) -> None:
             rt.log.report("unsupported", message, rt.site)
             raise Stopped from None
         room = _LIMITS.static_shared_bytes - kernel.shared_bytes
-        return Function(kernel, rt.variables.setdefault(module, {}), room)
+        return Function(kernel, rt.variables(module), room)
 
     rt.kernels[stub] = cache(read)
 
@@ -45,19 +41,9 @@ def register_kernel(rt: Context, module: int, stub: int, symbol: str) -> None:
 @call(always=True)
 def register_variable(rt: Context, module: int, shadow: int, symbol: str, is_managed: int) -> None:
     """The host reaches a managed variable through the pointer at `shadow`."""
-
-    def create() -> Allocation:
-        variable, name = rt.module(module).variable(symbol), plain_name(symbol)
-        if variable.data is None:
-            message = f"kaio_nb cannot read `{name}`, whose initial value holds addresses"
-            rt.log.report("unsupported", message, rt.site, "set it with cudaMemcpyToSymbol")
-            raise Stopped
-        a = rt.memory.allocate(variable.size or 1, "managed" if is_managed else "device", (), name)
-        rt.memory.will_overwrite(a)
-        rt.memory.write(a.address, np.frombuffer(variable.data.ljust(a.size, b"\0"), np.uint8))
-        return a
-
-    rt.variables.setdefault(module, {})[symbol] = rt.symbols[shadow] = variable = cache(create)
+    variables = rt.variables(module)
+    variables.registered[symbol] = "managed" if is_managed else "device"
+    rt.symbols[shadow] = variable = partial(variables.allocation, symbol)
     if is_managed:
         rt.put(shadow, "Q", variable().address)
         rt.symbols[variable().address] = variable
@@ -121,7 +107,7 @@ def launching(rt: Context, kernel: list[Any], *configuration: Any) -> Operation:
     if refusal := _refusal(rt, f, c):
         why = f"this launch of {f.kernel.name} is illegal: {refusal[1]}"
         # What a function returns may well be read, unless the statement is only its call.
-        if re.search(r"<<<|^cudaLaunch", rt.log.statement(rt.site)):
+        if "<<<" in rt.log.statement(rt.site) or rt.log.drops_result(rt.site, r"cudaLaunch\w*"):
             rt.unread.setdefault(rt.thread, []).append((rt.site, why))
             why = ""
         raise Failed(refusal[0], why)

@@ -75,6 +75,9 @@ def _to_free(rt: Context, address: int, name: str) -> Allocation:
     if a is None:
         message = f"{name} is given a host pointer, or one that is not set"
         hint = "what malloc or new gave is freed by free or delete"
+    elif a.is_reset:
+        message = f"this frees {rt.describe(a)}, which cudaDeviceReset has freed already"
+        hint = "reset the device last of all, after any destructor that frees, or leave that out"
     elif a.freed is not None:
         message, hint = f"this frees {rt.describe(a)} a second time", ""
     elif a.name or a.address != address:
@@ -108,6 +111,16 @@ def cudaFreeHost(rt: Context, address: int) -> None:
 @call()
 def cudaHostUnregister(rt: Context, address: int) -> None:
     _free(rt, address, "cudaHostUnregister")
+
+
+@call(always=True)
+def host_free(rt: Context, address: int) -> int:
+    """Gives whether the memory is ours, which the C library must not be given."""
+    if (a := rt.memory.find(address)) is None or a.kind == "registered":
+        return False
+    message = f"free or delete is given {rt.describe(a)}"
+    rt.log.report("bad-free", message, rt.site, f"use {_FREED_BY[a.kind]}", a.site)
+    return True
 
 
 @call()

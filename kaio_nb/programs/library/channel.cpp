@@ -29,6 +29,7 @@ namespace {
 
 enum Command : uint64_t { RETURN, READ, WRITE, MAP, UNMAP, PROTECT, CALL, PRINT, MEASURE, EXIT };
 const uint64_t NOT_INITIALIZED = 3, PAGE = 4096;
+const uintptr_t OUR_START = 1ull << 44, OUR_END = 1ull << 46;  // around those that memory.py gives
 
 int channel = -1, shared_file = -1;
 uintptr_t shared_start = UINTPTR_MAX, shared_end;
@@ -226,7 +227,10 @@ void kaioDescribeCopy(size_t element, size_t to_bytes, size_t from_bytes) {
 WEAK void *malloc(size_t size) { return remembered(__libc_malloc(size), size); }
 WEAK void *calloc(size_t count, size_t size) { return remembered(__libc_calloc(count, size), count * size); }
 WEAK void *realloc(void *old, size_t size) { return remembered(__libc_realloc(forgotten(old), size), size); }
-WEAK void free(void *start) { __libc_free(forgotten(start)); }
+WEAK void free(void *start) {
+    bool may_be_ours = (uintptr_t)start >= OUR_START && (uintptr_t)start < OUR_END;
+    if (!may_be_ours || !ask("host_free", start)) __libc_free(forgotten(start));
+}
 
 WEAK ssize_t read(int file, void *data, size_t count) {
     NEXT(read);

@@ -31,6 +31,13 @@ __device__ int pool[4];
 __device__ int *cursor;
 __global__ void aim(int at) { cursor = pool + at; }
 __global__ void bump(int *y) { y[0] = ++*cursor; }
+__global__ void compare(int **held, int *a, long long *y) {
+    y[0] = *held == a + 2, y[1] = *held - a, y[2] = *held < a + 3;
+}
+__global__ void relate(int *a, int *b, long long *y) { y[0] = a + 1 == b, y[1] = (size_t)a / 4; }
+__global__ void span(const int *a, int n, int *y) {
+    for (const int *p = a; p != a + n; p++) *y += *p + (size_t)p % 4;
+}
 """
 NODE = np.dtype([("key", "i4"), ("next", "u8")], align=True)
 
@@ -101,6 +108,18 @@ def test_a_variable_points_into_another(backend):
     run("aim", 2, pool=pool, backend=backend)
     run("bump", y, pool=pool, backend=backend)
     assert (y[0], pool.tolist()) == (3, [0, 1, 3, 3])
+
+
+def test_an_argument_has_its_real_address_wherever_that_shows(backend):
+    a, y = np.zeros(4, "i4"), np.zeros(3, "i8")
+    run("compare", pointers(a[2:]), a, y, backend=backend)
+    assert y.tolist() == [1, 2, 1]
+    run("relate", a, a[1:], y, backend=backend)
+    assert y[:2].tolist() == [1, address_of(a) // 4]
+
+
+def test_places_within_one_array_need_no_real_address():
+    assert "address" not in kernels()["span"].emit("ir", np.zeros(4, "i4"), 4, np.zeros(1, "i4"))
 
 
 def test_the_compilers_code_never_stores_an_address_of_its_own():

@@ -121,9 +121,16 @@ def _strength(i: Instruction) -> tuple[bool, ir.Scope | None]:
     return bool(chosen(i, ("volatile", "cv"))), None
 
 
+def _is_one_word(i: Instruction) -> bool:
+    """A GPU does not divide such a vector, and CUB's blocks signal to each other with one."""
+    return _strength(i)[0] and _lanes(i) > 1 and _lanes(i) * type_of(i).size <= 8
+
+
 def _accesses(m: Machine, i: Instruction, place: Operand) -> list[ir.Access]:
     """One for each element. The first answers for the alignment of the whole vector."""
     address, type, lanes = m.address(place), type_of(i), _lanes(i)
+    if _is_one_word(i):
+        type, lanes = ir.integer(type.size * lanes, True), 1
     accesses = [
         unresolved(
             space_of(i), m.displace(address, k * type.size), type, type.size * (1 if k else lanes)
@@ -150,6 +157,7 @@ def load(m: Machine, i: Instruction) -> None:
         values = [load_parameter(m, variable, at, type) for at in offsets]
     else:
         values = [m.load(access, *_strength(i)) for access in _accesses(m, i, i.operands[1])]
+        values = list(unpack(m, values[0], type)) if _is_one_word(i) else values
     for target, value in zip(targets, values, strict=True):
         if type.is_int and not (isinstance(target, Register) and _is_exact(target, type)):
             value = m.retype(value, unsigned(type) if i.types[0][0] == "b" else type)
@@ -172,6 +180,7 @@ def store(m: Machine, i: Instruction) -> None:
         return
     if "release" in i.modifiers:
         fence(m, i)
+    values = [pack(m, values)] if _is_one_word(i) else values
     for access, value in zip(_accesses(m, i, i.operands[0]), values, strict=True):
         m.store(access, value, *_strength(i))
 
