@@ -60,7 +60,7 @@ def test_a_result_that_goes_nowhere_is_explained(nb):
         ("def k(y):\n    y[0]++", "+= 1"),
         ("void k(float* y) { y[0] = 1; }", "__global__"),
         ("__kernel void k(__global float* y) {}", "the languages are"),
-        ("def k(y):\n    y.ravel()[0] = 1", "y.reshape(-1)"),
+        ("def k(y):\n    y.flatten()[0] = 1", "y.ravel()"),
         ("def k(y):\n    y[0] = y.sum()", "`for` loop"),
         ("def k(y):\n    y[0] = sum(y)", "`for` loop"),
         ("def k(y):\n    print(thread_idx)", "thread_idx.x"),

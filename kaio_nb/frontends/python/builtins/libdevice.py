@@ -32,7 +32,11 @@ def _define(name: str, types: tuple[ir.Scalar, ...], body: _Body) -> None:
         operands = [operand(cx, value, type) for value, type in zip(args, types, strict=True)]
         with built_in(cx, name):
             result = body(cx, *operands)
-        return Tuple(tuple(map(Number, result))) if isinstance(result, tuple) else Number(result)
+        if isinstance(result, tuple):
+            return Tuple(tuple(map(Number, result)))
+        # numba declares every integer result as signed.
+        is_int = result.type.is_int
+        return Number(cx.cast(result, ir.integer(result.type.size, True)) if is_int else result)
 
     FUNCTIONS[f"cuda.libdevice.{name}"] = handler
 
