@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kaio_nb import ir
 from kaio_nb.passes.lowering.shader.form import Adapter, StorageBinding, Uniforms, reinterpret
 from kaio_nb.passes.lowering.shader.numbers import Numbers, unsigned
@@ -183,6 +185,13 @@ class ShaderMemory:
         return self._extract(place, b.read(seen))
 
 
+def _has_odd_floats(access: ir.Access) -> bool:
+    """WGSL has no constant for an infinity, a NaN or a subnormal, so such a table holds bits."""
+    data, dtype = access.buffer.data, access.type.numpy
+    sizes = np.abs(np.frombuffer(data, dtype, len(data) // dtype.itemsize))
+    return not np.all((sizes == 0) | ((sizes >= np.finfo(dtype).tiny) & np.isfinite(sizes)))
+
+
 def _element_type(accesses: list[Accessor], adapter: Adapter) -> tuple[ir.Scalar, bool]:
     """The type of a variable's elements, and whether they are atomics."""
     space, types = accesses[0].access.buffer.space, {s.access.type for s in accesses}
@@ -198,7 +207,8 @@ def _element_type(accesses: list[Accessor], adapter: Adapter) -> tuple[ir.Scalar
             and space == "global"
             and all(s.name == "atomic_add" for s in atomics)
         )
-        return (unsigned(type) if atomic and type.is_float and not adds else type), atomic
+        as_bits = type.is_float and ((atomic and not adds) or _has_odd_floats(accesses[0].access))
+        return (unsigned(type) if as_bits else type), atomic
     type = ir.U64 if any(s.access.type.size == 8 for s in atomics) else ir.U32
     partial = any(isinstance(s, ir.Store) and s.access.type.size < type.size for s in accesses)
     return type, atomic or (shared and partial)
