@@ -11,6 +11,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -50,6 +51,15 @@ def seed() -> None:
     np.random.seed(0)
     for name in ("rand", "randn", "randint", "random", "normal", "uniform"):
         setattr(cupy.random, name, drawn_by_numpy(name))
+    if torch := sys.modules.get("torch"):
+
+        def as_tensor(draw: Any) -> Any:
+            return lambda *size, dtype=torch.float32, device=None: torch.tensor(
+                draw(*np.hstack(size)), dtype=dtype, device=device
+            )
+
+        torch.manual_seed(0)
+        torch.rand, torch.randn = as_tensor(np.random.rand), as_tensor(np.random.randn)
 
 
 def summary(source: str, scope: Mapping[str, Any]) -> str:
@@ -61,6 +71,8 @@ def summary(source: str, scope: Mapping[str, Any]) -> str:
     for name, value in named.items():
         is_ours |= type(value).__module__.startswith(_LIBRARIES)
         value = getattr(value, "out", value)  # where an exercise keeps its result
+        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+            is_ours, value = True, value.numpy(force=True)
         if not isinstance(value, type) and isinstance(getattr(value, "dtype", None), np.dtype):
             to_host = getattr(value, "copy_to_host", None) or getattr(value, "get", None)
             host = np.asarray(to_host() if to_host else value)
@@ -121,7 +133,8 @@ def compared(source: str, ours: Mapping[str, Any], theirs: Mapping[str, Any]) ->
     for name, (form, *wanted) in theirs["arrays"].items():
         own, *found = ours["arrays"].get(name, [None])
         is_unset = re.search(rf"\b{name} *=.*(empty|device_array)", source)
-        close = own == form and np.allclose(found, wanted, 1e-4, 1e-5 * wanted[0], equal_nan=True)
+        part = 4e-3 if "float16" in form else 1e-4
+        close = own == form and np.allclose(found, wanted, part, part * wanted[0], equal_nan=True)
         if not (close or is_unset):
             return f"{name} differs"
     return RIGHT

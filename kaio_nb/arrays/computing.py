@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 _IN_KERNELS = "sum prod mean min max argmin argmax cumsum any all astype copy dot fill"
 _ON_HOST = (
     "argsort clip compress conj cumprod diagonal flatten item nonzero repeat round searchsorted "
-    "std take tobytes tofile tolist trace var"
+    "sort std take tobytes tofile tolist trace var"
 )
 
 
@@ -35,11 +35,9 @@ class Computing(NDArrayOperatorsMixin):
     copy: Callable[..., Any]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        outs = kwargs.get("out", ())
         result = _operations().ufunc(self, ufunc, method, args, kwargs)
         if result is NotImplemented:
-            changes = args[:1] if method == "at" else outs
-            return self._on_host(getattr(ufunc, method), *args, changes=changes, **kwargs)
+            return self._on_host(getattr(ufunc, method), *args, **kwargs)
         return result
 
     def __bool__(self) -> bool:
@@ -58,25 +56,17 @@ class Computing(NDArrayOperatorsMixin):
         """What the user gets for an array that was computed from this one."""
         return self._of(array) if array.shape else array.numpy()[()]
 
-    def _on_host(
-        self: Any,
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        changes: Sequence[Any] = (),
-        **kwargs: Any,
-    ) -> Any:
-        """Call one of numpy's functions on copies. It may write to the arrays in `changes`."""
+    def _on_host(self: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call one of numpy's functions on copies, and put back those that it changes."""
         copies: dict[int, Any] = {}
-        originals = {id(array): array for array in changes if isinstance(array, np.ndarray)}
-        written = {id(array): array for array in changes if isinstance(array, Computing)}
+        originals: dict[int, Any] = {}
 
         def down(value: Any) -> Any:
             if type(value) in (list, tuple):
                 return type(value)(map(down, value))
-            if isinstance(value, Computing) and id(value) not in copies:
-                copies[id(value)] = copy = np.asarray(value)
-                copy.flags.writeable = id(value) in written
+            if isinstance(value, (Computing, np.ndarray)) and id(value) not in copies:
+                copies[id(value)] = copy = np.asanyarray(value)
+                originals[id(copy)] = value
             return copies.get(id(value), value)
 
         def up(value: Any) -> Any:
@@ -84,14 +74,17 @@ class Computing(NDArrayOperatorsMixin):
                 return originals[id(value)]
             if isinstance(value, tuple) or (type(value) is list and function is not _TO_LIST):
                 return getattr(value, "_make", type(value))(map(up, value))
-            if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OSU":
-                return self._result(self._beside(np.asarray(value)))
+            if type(value) is np.ndarray or isinstance(value, np.generic):
+                is_numbers = value.dtype.kind not in "OSU"
+                return self._result(self._beside(np.asarray(value))) if is_numbers else value
             return value
 
-        result = function(*down(args), **{name: down(value) for name, value in kwargs.items()})
-        for key, array in written.items():
-            array[...] = copies[key]  # type: ignore[index]
-            originals[id(copies[key])] = array  # type: ignore[assignment]
+        args, kwargs = down(args), {name: down(value) for name, value in kwargs.items()}
+        before = [(c, c.tobytes()) for c in copies.values() if originals[id(c)] is not c]
+        result = function(*args, **kwargs)
+        for copy, data in before:
+            if copy.tobytes() != data:
+                originals[id(copy)][...] = copy
         return up(result)
 
 
@@ -104,8 +97,7 @@ def _method(name: str) -> Callable[..., Any]:
     def method(self: Computing, /, *args: Any, **kwargs: Any) -> Any:
         result = _operations().method(name, self, args, kwargs) if has_kernel else NotImplemented
         if result is NotImplemented:
-            changes = [self if name == "fill" else kwargs.get("out")]
-            return self._on_host(on_host, self, *args, changes=changes, **kwargs)
+            return self._on_host(on_host, self, *args, **kwargs)
         return result
 
     method.__name__, method.__doc__ = name, f"As `numpy.ndarray.{name}`."

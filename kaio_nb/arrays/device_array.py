@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -38,13 +38,12 @@ class DeviceArray(Computing):
     """
 
     __slots__ = (
-        "__weakref__", "_address", "_backend", "_form", "_pointer", "_writeable", "dtype", "shape",
-        "strides",
+        "__weakref__", "_address", "_backend", "_dtype", "_form", "_pointer", "_shape", "_strides",
+        "_writeable",
     )  # fmt: skip
 
-    _poses_as_cuda = (
-        False  # for a lesson that hands its arrays from one emulated library to another
-    )
+    # For a lesson that hands its arrays from one emulated library to another.
+    _poses_as_cuda = False
 
     def __init__(
         self,
@@ -56,7 +55,7 @@ class DeviceArray(Computing):
         writeable: bool = True,
     ) -> None:
         self._backend, self._pointer, self._writeable = backend, pointer, writeable
-        self.dtype, self.shape, self.strides = dtype, shape, strides
+        self._dtype, self._shape, self._strides = dtype, shape, strides
         # Memory that has no address is given one that nothing else has.
         memory = pointer.memory
         start = memory.address or (id(memory) << 64 if memory.nbytes else 0)
@@ -64,6 +63,25 @@ class DeviceArray(Computing):
         # A notebook checks a launch again where an array may be unset, so that is planned anew.
         unset = memory.may_be_unset
         self._form = shape, strides, dtype, backend, writeable, unset, address % ALIGNMENT
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def strides(self) -> Shape:
+        return self._strides
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self.reshape(shape)
+        if view._pointer.memory is not self._pointer.memory:
+            raise AttributeError("that shape needs a copy: use reshape")
+        self._shape, self._strides, self._form = view.shape, view.strides, view._form
 
     @property
     def backend(self) -> str:
@@ -98,11 +116,24 @@ class DeviceArray(Computing):
     def real(self) -> DeviceArray:
         return self._part(0) if self.dtype.kind == "c" else self
 
+    @real.setter
+    def real(self, value: ArrayLike) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> DeviceArray:
         if self.dtype.kind == "c":
             return self._part(1)
         return self._beside(np.zeros(self.shape, self.dtype))
+
+    @imag.setter
+    def imag(self, value: ArrayLike) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
+        self.imag[...] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -117,11 +148,22 @@ class DeviceArray(Computing):
         low, data = self._download()
         return np.asarray(self._over(data, low), order="C")
 
-    def reshape(self, *shape: Any) -> DeviceArray:
-        if not self._is_dense():
-            raise ValueError("only a C-contiguous device array can be reshaped")
-        new = np.broadcast_to(0, (self.size,)).reshape(*shape).shape
-        return self._view(0, new, layout.dense_strides(new, self.dtype.itemsize))
+    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
+        """A view where the strides allow one, and else a copy."""
+        new = np.broadcast_to(0, (self.size,)).reshape(*shape, order=order).shape  # type: ignore[call-overload]
+        if order == "F" or (order == "A" and self.flags.fnc):
+            return DeviceArray.reshape(self.T, new[::-1]).T
+        strides = layout.reshaped_strides(self.shape, self.strides, new, self.itemsize)
+        return self.copy().reshape(new) if strides is None else self._view(0, new, strides)
+
+    def ravel(self, order: str = "C", stream: object = 0) -> DeviceArray:
+        if order == "K":
+            return self._transposed(layout.memory_order(self.shape, self.strides)).ravel()
+        flat = self.reshape(-1, order=order)
+        return flat if flat._is_dense() else flat.copy()
+
+    def swapaxes(self, axis1: int, axis2: int) -> DeviceArray:
+        return self._transposed(np.empty(range(self.ndim)).swapaxes(axis1, axis2).shape)
 
     def squeeze(self, axis: Any = None, stream: object = 0) -> DeviceArray:
         outline = self._outline().squeeze(axis)
@@ -143,7 +185,7 @@ class DeviceArray(Computing):
         if not self._writeable:
             raise ValueError("this device array is read-only")
         if _has_arrays(key):
-            self._on_host(np.ndarray.__setitem__, self, key, value, changes=[self])
+            self._on_host(np.ndarray.__setitem__, self, key, value)
             return
         part, memory = (
             self._view(*layout.select(self.shape, self.strides, key)),
@@ -297,6 +339,8 @@ class DeviceArray(Computing):
     def _assign(self, value: ArrayLike) -> None:
         backend, pointer = self._backend, self._pointer
         require_unmasked(value, "the array")
+        if isinstance(value, (np.ndarray, DeviceArray)) and value.ndim > self.ndim:
+            value = value.reshape(value.shape[value.ndim - self.ndim :])  # numpy drops axes of 1
         axes = [] if self._is_dense() else layout.memory_order(self.shape, self.strides)
         if axes and (ordered := self._transposed(axes))._is_dense():
             if isinstance(value, DeviceArray) and value.shape == self.shape:

@@ -102,6 +102,8 @@ def from_cuda_interface(interface: Any, owner: object) -> DeviceArray:
         if not -low <= ours._pointer.offset <= ours._pointer.memory.nbytes - high:
             raise BufferError("it reaches past the memory that its address is in")
         return DeviceArray(ours._backend, ours._pointer, dtype, shape, strides, not read_only)
+    if not backends.describe("cuda").available:
+        raise BufferError("its address is that of no array: keep that array in a variable")
     backend = backends.get(f"cuda:{backends.get('cuda').device_of(address)}")
     if stream := interface.get("stream"):
         with backend.lock:

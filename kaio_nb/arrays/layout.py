@@ -64,6 +64,23 @@ def merge_axes(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape]]:
     return merged, steps_of
 
 
+def reshaped_strides(shape: Shape, strides: Shape, new: Shape, itemsize: int) -> Shape | None:
+    """Those of a view that has the `new` shape and the same elements in C order, if any can."""
+    if 0 in shape:
+        return dense_strides(new, itemsize)
+    extents, (steps,) = merge_axes(shape, strides)
+    runs, found = [*zip(extents, steps, strict=True)], []
+    left, step = 1, itemsize
+    for extent in reversed(new):
+        if left == 1 and runs:
+            left, step = runs.pop()
+        if left % extent:
+            return None
+        found.append(step)
+        left, step = left // extent, step * extent
+    return tuple(reversed(found))
+
+
 def reach(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     """The lowest byte and the one past the highest, counted from the first element."""
     if 0 in shape:

@@ -18,25 +18,10 @@ from kaio_nb.backends import devices
 from kaio_nb.runtime.arrays import to_device as copy_to_device
 
 __all__ = [
-    "DeviceNDArray",
-    "In",
-    "InOut",
-    "Out",
-    "as_cuda_array",
-    "cudadrv",
-    "device_array",
-    "device_array_like",
-    "devicearray",
-    "from_cuda_array_interface",
-    "is_cuda_array",
-    "managed_array",
-    "mapped",
-    "mapped_array",
-    "mapped_array_like",
-    "pinned",
-    "pinned_array",
-    "pinned_array_like",
-    "to_device",
+    "DeviceNDArray", "In", "InOut", "Out", "as_cuda_array", "cudadrv", "device_array",
+    "device_array_like", "devicearray", "from_cuda_array_interface", "is_cuda_array",
+    "managed_array", "mapped", "mapped_array", "mapped_array_like", "pinned", "pinned_array",
+    "pinned_array_like", "to_device",
 ]  # fmt: skip
 
 
@@ -75,23 +60,16 @@ class DeviceNDArray(DeviceArray):
         return [self[start : start + section] for start in range(0, len(self), section)]
 
     def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
-        """A view, so the elements must lie in memory in that `order`."""
-        if order not in ("C", "F", "A"):
-            raise ValueError(f'the order must be "C", "F" or "A", not {order!r}')
-        only_fortran = self.is_f_contiguous() and not self.is_c_contiguous()
-        if order == "C" and only_fortran:
+        """As in numba it is a view, so the elements must lie in memory in that `order`."""
+        if order == "C" and self.flags.fnc:
             raise ValueError(
                 'this device array is in Fortran order: pass order="F", or make it from '
                 "np.ascontiguousarray(array)"
             )
-        if order == "C" or (order == "A" and not only_fortran):
-            return super().reshape(*shape)
-        if not self.is_f_contiguous():
-            raise ValueError("only a Fortran-contiguous device array can be reshaped in that order")
-        return self.T.reshape(np.broadcast_to(0, (self.size,)).reshape(*shape).shape[::-1]).T
-
-    def ravel(self, order: str = "C", stream: object = 0) -> DeviceArray:
-        return self.reshape(-1, order=order)
+        if not self.flags[order if order in ("C", "F") else "FORC"]:
+            kind = "Fortran" if order == "F" else "C"
+            raise ValueError(f"only a {kind}-contiguous device array can be reshaped in that order")
+        return super().reshape(*shape, order=order)
 
     def _require_like(self, other: Any) -> None:
         if (other.shape, other.dtype) != (self.shape, self.dtype):

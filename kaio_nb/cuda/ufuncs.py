@@ -132,13 +132,13 @@ class GUFunc:
         stays = any(isinstance(x, DeviceArray) for x in (*inputs, *targets))
         shape, cores = self._shapes(inputs, targets)
         outputs = [
-            _output(target, shape + core, dtype, stays)
+            _output(target, shape + core, dtype, stays or not self.returns)
             for target, core, dtype in zip(targets, cores, loop.dtypes[self.nin :], strict=True)
         ]
         if size := math.prod(shape):
             self._launch(loop, shape, inputs, outputs, size, stream)
         results = [
-            DeviceNDArray._of(x) if isinstance(x, DeviceArray) and x is not own else x
+            x if x is own or _is_host(x) else DeviceNDArray._of(x) if stays else x.numpy()
             for x, own in zip(outputs, given, strict=True)
         ]
         return tuple(results) if self.nout > 1 else results[0]
@@ -292,7 +292,8 @@ def _as(array: Array, dtype: DType) -> Array:
     return array if array.dtype == dtype else array.astype(dtype)
 
 
-def _output(target: Array | None, shape: Shape, dtype: DType, on_device: bool) -> Array:
+def _output(target: Array | None, shape: Shape, dtype: DType, on_device: bool) -> Any:
+    """On the device, the checker can tell if the function reads or skips an unset element."""
     if target is None:
         return device_array(shape, dtype) if on_device else np.empty(shape, dtype)
     if (target.shape, target.dtype) != (shape, dtype):

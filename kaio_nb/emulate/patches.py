@@ -86,6 +86,15 @@ class _StandIn(MetaPathFinder, Loader):
         vars(module).update(self._contents(module.__name__) or {}, __getattr__=missing)
 
 
+class Partial:
+    """It has only some of the attributes of the class that it stands in for."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(not_emulated(f"{type(self).__name__}.{name}"))
+
+
 def has_nvidia_gpu() -> bool:
     return backends.describe("cuda").available
 

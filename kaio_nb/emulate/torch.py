@@ -12,6 +12,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from kaio_nb import emulate
+from kaio_nb.arrays import dlpack
+from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.emulate.patches import Patches
 
 # Those of an A100, for which Triton's kernels are compiled.
@@ -127,6 +129,7 @@ def _is_lesson(frame: FrameType) -> bool:
 def _mode(torch: Any, on_cpu: Callable[[Any], Any]) -> Any:
     tensor, is_cuda = torch.Tensor, torch.Tensor.is_cuda.__get__
     backward = (tensor.backward, torch.autograd.backward, torch.autograd.grad)
+    takes_arrays = (torch.tensor, torch.as_tensor, torch.asarray)
     on_gpu: WeakValueDictionary[int, Any] = WeakValueDictionary()  # as the lesson sees it
     redispatch = getattr(torch.overrides, "redispatch_function", None)
 
@@ -135,6 +138,9 @@ def _mode(torch: Any, on_cpu: Callable[[Any], Any]) -> Any:
             self, function: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             __tracebackhide__ = True
+            if torch.compiler.is_compiling():  # it traces this too, and cannot follow the rest
+                moved = {"device": "cpu"} if kwargs and "device" in kwargs else {}
+                return function(*args, **{**(kwargs or {}), **moved})
             if function == is_cuda and _is_lesson(sys._getframe(1)):
                 return True
             kwargs = dict(kwargs or {})
@@ -143,6 +149,12 @@ def _mode(torch: Any, on_cpu: Callable[[Any], Any]) -> Any:
                     return redispatch(function, types, args, kwargs)
             if function is torch.device:
                 return function(*args, **kwargs)
+            if function in takes_arrays and args and isinstance(args[0], DeviceArray):
+                array = args[0]
+                args = (
+                    dlpack.view(array._export()) if array._backend.on_host else array.numpy(),
+                    *args[1:],
+                )
             if function is tensor.pin_memory:
                 return args[0].clone()
             if function is tensor.cuda:

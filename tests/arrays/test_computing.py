@@ -143,6 +143,27 @@ def test_writes_in_place_read_the_old_values(backend):
     assert_same(found, change(X.copy(), N.copy()))
 
 
+def test_a_reshape_is_a_view_just_where_numpys_is():
+    rng, whole = np.random.default_rng(0), kaio_nb.to_device(X, "cpu")
+    for _ in range(200):
+        key = tuple(slice(None, None, step) for step in rng.choice([1, 1, 1, 2, -1], 3))
+        axes, order = rng.permutation(3) if rng.random() < 0.3 else range(3), rng.choice([*"CFA"])
+        shape = rng.permutation([-1, *rng.choice([1, 2, 3, 4], 1), rng.choice([1, 1, 2])])
+        if X[key].size % abs(shape.prod()) == 0:
+            found, wanted = (a[key].transpose(axes).reshape(shape, order=order) for a in (whole, X))
+            assert_same(found, wanted)
+            assert np.shares_memory(wanted, X) == (found._pointer.memory is whole._pointer.memory)
+
+
+def test_a_layout_cannot_be_set_to_reach_other_memory():
+    x = kaio_nb.to_device(X)
+    for name, value in (("shape", (4000, 4)), ("strides", (4000, 4, 4)), ("dtype", np.float64)):
+        with pytest.raises((AttributeError, ValueError)):
+            setattr(x, name, value)
+    x.shape = -1
+    assert_same(x + 1, X.ravel() + 1)
+
+
 def test_a_host_array_takes_a_device_array_in_place():
     total = np.ones(3)
     total += kaio_nb.to_device(np.arange(3.0))

@@ -39,7 +39,13 @@ def lesson(xp):
     y.ravel()[:3] = 0
     z = xp.full((2, 3), 4)
     z.T.sort()
+    z[:, 0].reshape(-1, 1)[:] = 0
+    z.T.reshape(6, order="F")[1] = 8
+    xp.clip(z, 1, 7, z)
+    z.shape = 3, 2
+    z[:] += xp.full((3, 2), xp.arange(2))
     return [
+        xp.zeros(z.max() + 1), xp.copy(x, "F"), xp.atleast_2d(x[0], x)[0],
         y, z, x.sum(), xp.mean(x, axis=0), x[1, 2], xp.exp(-0.5 * x**2), xp.sqrt(2), x @ y,
         np.median(x), np.where(x > 0, x, 0), xp.linalg.norm(x), xp.sort(x.ravel()), x.T.reshape(-1),
         xp.linalg.svd(x).S, x[xp.argmax(x[:, 0])], xp.concatenate([x, x]), abs(xp.fft.fft(x)).real,
@@ -76,7 +82,14 @@ def test_random_numbers_follow_their_seed(cp):
 
 
 @pytest.mark.parametrize(
-    "code", ["cp.fuse", "cp.arange(2).toDlpack", "from cupy import fuse", "import cupyx.scipy.fft"]
+    "code",
+    [
+        "cp.ElementwiseKernel",
+        "cp.cuda.Device().mem_info",
+        "cp.arange(2).toDlpack",
+        "from cupy import ReductionKernel",
+        "import cupyx.scipy.fft",
+    ],
 )
 def test_any_other_name_says_that_it_is_not_emulated(cp, code):
     with pytest.raises((AttributeError, ImportError), match="is not emulated"):
@@ -88,6 +101,15 @@ def test_numba_kernels_take_its_arrays_directly_or_by_their_interface(cp):
     cuda.from_cuda_array_interface(x[1:].__cuda_array_interface__)[:2] = 3
     assert cuda.vectorize("f8(f8)")(lambda v: v + 1)(x, out=x) is x
     assert x.tolist() == [1, 4, 4, 1]
+
+
+@pytest.mark.not_on("cuda")
+def test_tensors_and_arrays_share_memory(cp):
+    torch = pytest.importorskip("torch")
+    x = cp.asarray(tensor := torch.zeros(2, device="cuda"))
+    x += 1
+    torch.as_tensor(x, device="cuda")[0] = 5
+    assert tensor.tolist() == x.tolist() == torch.tensor(x).tolist() == [5, 1]
 
 
 def test_benchmark_times_each_repeat(cp):
@@ -108,6 +130,13 @@ def test_cuda_c_module_with_variables_macros_and_templates(cp):
     module.get_function("negate<float>")((1,), (3,), (y,))
     assert y.tolist() == [-10, -12, -16, 19]
     assert cp.ndarray(1, cp.int32, module.get_global("calls"))[0] == 7
+
+
+def test_cuda_c_has_cupys_complex_numbers(cp):
+    code = """#include <cupy/complex.cuh>
+    extern "C" __global__ void square(complex<float> *z) { *z *= *z; }"""
+    cp.RawKernel(code, "square")((1,), (1,), (z := cp.asarray([1 + 2j], cp.complex64),))
+    assert z.tolist() == [-3 + 4j]
 
 
 def test_cuda_c_sees_memory_and_not_strides(cp):

@@ -49,3 +49,11 @@ def test_the_device_answers_queries_and_times_work(torch):
     cuda.synchronize()
     assert start.elapsed_time(end) >= 0
     assert cuda.is_available() and cuda.get_device_capability() == (8, 0)
+
+
+def test_a_function_compiles_as_one_graph(torch):
+    @torch.compile(fullgraph=True, backend="eager")
+    def step(x):
+        return torch.where(x.sum() > 0, x * 2, torch.ones(2, device="cuda"))
+
+    assert step(torch.ones(2, device="cuda")).tolist() == [2, 2]

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
-from kaio_nb.arrays import layout
-from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays import dlpack, interop, layout
+from kaio_nb.arrays.device_array import DeviceArray, adopt
+from kaio_nb.backends import devices
 from kaio_nb.cuda.arrays import device_array, to_device
 from kaio_nb.emulate.cupy.streams import Device
-from kaio_nb.emulate.patches import not_emulated
+from kaio_nb.emulate.patches import Partial
 
-# numpy's functions: those that only call a method, that give views, and that write to an argument.
+# numpy's functions: those that only call a method, and those that give views.
 METHODS = [
     "all",
     "amax",
@@ -57,7 +58,6 @@ VIEWS = [
     "swapaxes",
     "vsplit",
 ]
-WRITERS = ("copyto", "fill_diagonal", "place", "put", "putmask", "put_along_axis")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class MemoryPointer:
         return self.ptr
 
 
-class ndarray(DeviceArray):
+class ndarray(DeviceArray, Partial):
     __slots__ = ()
     __module__ = "cupy"
     _poses_as_cuda = True
@@ -115,9 +115,6 @@ class ndarray(DeviceArray):
     def __reduce__(self) -> tuple[Any, ...]:
         return asarray, (self._to_host(),)
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(not_emulated(f"cupy.ndarray.{name}"))
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__":
             require_on_device(*args, *kwargs.get("out", ()))
@@ -138,20 +135,6 @@ class ndarray(DeviceArray):
     def set(self, arr: NDArray[Any], stream: object = None) -> None:
         to_device(self).copy_to_device(arr)
 
-    def reshape(self, *shape: Any, order: str = "C") -> DeviceArray:
-        if order != "C":
-            return self._on_host(np.ndarray.reshape, self, *shape, order=order)  # type: ignore[no-any-return]
-        return DeviceArray.reshape(self if self._is_dense() else self.copy(), *shape)
-
-    def ravel(self, order: str = "C") -> DeviceArray:
-        return self.reshape(-1, order=order)
-
-    def swapaxes(self, axis1: int, axis2: int) -> Any:
-        return call(np.swapaxes, self, axis1, axis2)
-
-    def sort(self, axis: int = -1) -> None:
-        self[...] = call(np.sort, self, axis)
-
 
 def require_on_device(*values: object) -> None:
     """As CuPy does, so that a lesson which runs here runs there."""
@@ -161,11 +144,13 @@ def require_on_device(*values: object) -> None:
 
 
 def asarray(a: Any, dtype: DTypeLike | None = None, order: Any = None, **_: object) -> ndarray:
-    if isinstance(a, DeviceArray) and order in (None, "K", "A"):
-        return ndarray._of(a if dtype is None else a.astype(dtype, copy=False))
-    if isinstance(a, DeviceArray) and a.flags[order] and dtype in (None, a.dtype):
-        return ndarray._of(a)
-    return ndarray._of(to_device(np.asarray(a, dtype, order)))
+    """A tensor that a lesson has put on the GPU is shared, as is any device array."""
+    found = None if isinstance(a, np.ndarray) else interop.as_array(a, "the array")
+    if isinstance(found, np.ndarray) and (backend := next(devices.candidates(None))).on_host:
+        found = adopt(backend, dlpack.read(found, found.flags.writeable))
+    if isinstance(found, DeviceArray) and (order in (None, "K", "A") or found.flags[order]):
+        return ndarray._of(found if dtype is None else found.astype(dtype, copy=False))
+    return ndarray._of(to_device(np.asarray(a if found is None else found, dtype, order)))
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -174,13 +159,12 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(first, ndarray) and getattr(np, name, None) is function:
         if name in METHODS:
             return function._implementation(*args, **kwargs)
-        if name in VIEWS:
+        if name in VIEWS and not any(isinstance(other, ndarray) for other in args[1:]):
             return _views(function, *args, **kwargs)
         if name in ("ravel", "dot"):
             return getattr(first, name)(*args[1:], **kwargs)
     home = first if isinstance(first, ndarray) else ndarray(0)
-    changes = [first if name in WRITERS else kwargs.get("out", kwargs.get("output"))]
-    return home._on_host(function, *args, changes=changes, **kwargs)
+    return home._on_host(function, *args, **kwargs)
 
 
 def _views(function: Callable[..., Any], array: ndarray, /, *args: Any, **kwargs: Any) -> Any:

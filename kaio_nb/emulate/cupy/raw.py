@@ -13,11 +13,14 @@ import numpy as np
 from kaio_nb.api import Kernel, load
 from kaio_nb.arrays.device_array import DeviceArray, published
 from kaio_nb.emulate.cupy.array import MemoryPointer, asarray, ndarray
+from kaio_nb.emulate.patches import Partial
 from kaio_nb.frontends.protocol import NO_DEFAULT, Parameter
 from kaio_nb.support.errors import CompileError, LaunchError
 
+_COMPLEX = "#include <cuda/std/complex>\nusing cuda::std::complex;"
 
-class RawModule:
+
+class RawModule(Partial):
     """Of the compiler's options, only -D has an effect."""
 
     def __init__(
@@ -33,7 +36,9 @@ class RawModule:
         found = re.findall(
             r"(?:^|\s)(?:-D\s*|--define-macro[= ])(\w+)(?:=(\S*))?", " ".join(options)
         )
-        self._text = "".join(f"#define {name} {value or 1}\n" for name, value in found) + self.code
+        self._text = "".join(f"#define {name} {value or 1}\n" for name, value in found) + re.sub(
+            r"# *include *<cupy/complex.cuh>", _COMPLEX, self.code
+        )
         self._entries = list(name_expressions or ())
         self._functions: dict[str, Function] = {}
 
@@ -69,7 +74,7 @@ class RawModule:
     get_kernel = get_function
 
 
-class Function:
+class Function(Partial):
     max_threads_per_block = 1024
 
     def __init__(self, kernel: Kernel, variables: dict[str, ndarray]) -> None:
@@ -111,7 +116,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
     return array
 
 
-class RawKernel:
+class RawKernel(Partial):
     """It is compiled at its first call."""
 
     def __init__(self, code: str, name: str, options: Iterable[str] = (), *_: object, **__: object):

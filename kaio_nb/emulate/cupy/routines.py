@@ -15,7 +15,6 @@ from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.emulate.cupy.array import (
     METHODS,
     VIEWS,
-    WRITERS,
     asarray,
     call,
     ndarray,
@@ -34,7 +33,9 @@ _ON_HOST = (
     "isclose isin kron linspace load loadtxt logspace median meshgrid nan_to_num nanmax nanmean "
     "nanmin nansum nonzero outer pad percentile ptp quantile ravel repeat result_type roll round "
     "save savetxt searchsorted sort stack std take take_along_axis tensordot tile trace tri tril "
-    "triu unique unravel_index var vdot vstack where"
+    "triu unique unravel_index var vdot vstack where "
+    "argpartition copyto fill_diagonal isscalar partition place polyfit polyval put "
+    "put_along_axis putmask"
 )
 _LINALG = (
     "cholesky det eigh eigvalsh inv lstsq matrix_power matrix_rank norm pinv qr slogdet solve svd"
@@ -71,8 +72,8 @@ class _UFunc:
 
 
 def array(obj: Any, dtype: DTypeLike | None = None, copy: bool = True, **options: Any) -> ndarray:
-    if isinstance(obj, DeviceArray) and not (copy or options):
-        return asarray(obj, dtype)
+    if not copy and options.keys() <= {"order"}:
+        return asarray(obj, dtype, **options)
     return asarray(np.array(obj, dtype, **options))
 
 
@@ -97,7 +98,10 @@ def empty_like(
 
 def _filled(make: Callable[..., ndarray], value: Any, *args: Any, **kwargs: Any) -> ndarray:
     array = make(*args, **kwargs)
-    array.fill(value)
+    if np.ndim(value):
+        array[...] = value
+    else:
+        array.fill(value)
     array._pointer.memory.may_be_unset = False
     return array
 
@@ -119,7 +123,7 @@ MODULES = {
         "__version__": "13.0.0+emulated",
         **{name: getattr(np, name) for name in _THE_SAME.split()},
         **{name: _UFunc(f) for name, f in vars(np).items() if isinstance(f, np.ufunc)},
-        **from_host(np, " ".join((_ON_HOST, *METHODS, *VIEWS, *WRITERS))),
+        **from_host(np, " ".join((_ON_HOST, *METHODS, *VIEWS))),
         **{
             f.__name__: f
             for f in (
@@ -130,7 +134,9 @@ MODULES = {
         "asanyarray": asarray,
         "ascontiguousarray": functools.partial(asarray, order="C"),
         "asfortranarray": functools.partial(asarray, order="F"),
-        "copy": array,
+        "copy": lambda a, order="K": array(a, order=order),
+        "from_dlpack": asarray,
+        "fuse": lambda function=None, **_: function or (lambda function: function),
         "is_available": lambda: True,
         "zeros": functools.partial(_filled, empty, 0),
         "ones": functools.partial(_filled, empty, 1),

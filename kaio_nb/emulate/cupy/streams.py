@@ -6,9 +6,10 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from kaio_nb.cuda import devices
+from kaio_nb.emulate.patches import Partial
 
 
-class _Handle(AbstractContextManager[Any]):
+class _Handle(AbstractContextManager[Any], Partial):
     def __exit__(self, *error: object) -> None:
         pass
 

@@ -1,0 +1,64 @@
+"""The wait for a whole program, and for its launches: `python -m benchmarks.programs`."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from kaio_nb.toolchain import nvcc
+
+_ROUNDS = 5
+_HELLO = """#include <cstdio>
+__global__ void hello() { printf("%d: thread %%d\\n", threadIdx.x); }
+int main() { hello<<<1, 2>>>(); cudaDeviceSynchronize(); }
+"""
+_LAUNCHES = """#include <chrono>
+#include <cstdio>
+__global__ void add(float *x) { x[threadIdx.x] += 1; }
+template <class F> void report(const char *name, F call) {
+    for (int i = 0; i < 20; i++) call();
+    auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < 2000; i++) call();
+    cudaDeviceSynchronize();
+    std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+    printf("%-28s%8.0f us\\n", name, time.count() / 2000);
+}
+int main() {
+    float *x;
+    cudaMalloc(&x, 1024);
+    cudaMemset(x, 0, 1024);
+    report("a repeated launch", [&] { add<<<1, 256>>>(x); });
+    report("cudaDeviceSynchronize", cudaDeviceSynchronize);
+    cudaFree(x);
+}
+"""
+
+
+def _timed(command: list[str]) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    return time.perf_counter() - start, done.stdout
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "main.cu")
+        run = [sys.executable, "-m", "kaio_nb", "run", "--backend", "cpu", str(path)]
+        peer = [nvcc.path(), "-c", "-o", f"{path}.o", str(path)]
+        commands = {"an edited hello world": run, "unchanged": run, "nvcc -c alone": peer}
+        rounds = []
+        for _ in range(_ROUNDS):
+            path.write_text(_HELLO % time.time_ns())
+            rounds.append([_timed(command)[0] for command in commands.values()])
+        for name, seconds in zip(commands, zip(*rounds, strict=True), strict=True):
+            print(f"{name:<28}{statistics.median(seconds):>8.2f} s")
+        path.write_text(_LAUNCHES)
+        print(_timed(run)[1], end="")
+
+
+if __name__ == "__main__":
+    main()
