@@ -169,6 +169,13 @@ def mapped(*arrays: object, stream: object = 0) -> contextlib.AbstractContextMan
     return contextlib.nullcontext(arrays[0] if len(arrays) == 1 else list(arrays))
 
 
+def transpose(a: DeviceArray, b: DeviceArray | None = None) -> DeviceArray:
+    """A transposed copy of a matrix, in `b` if that is given."""
+    result = device_array(a.shape[::-1], a.dtype) if b is None else b
+    to_device(a.T.copy(), to=_wrapped(result))
+    return result
+
+
 def In(array: Any) -> DeviceNDArray:
     """An argument that is not copied back."""
     return to_device(array)
@@ -182,5 +189,10 @@ mapped_array = managed_array = pinned_array
 mapped_array_like = pinned_array_like
 Out = InOut
 # Where numba keeps the class.
-devicearray = SimpleNamespace(DeviceNDArray=DeviceNDArray, is_cuda_ndarray=is_cuda_array)
+devicearray = SimpleNamespace(
+    DeviceNDArray=DeviceNDArray,
+    auto_device=lambda obj, stream=0: (to_device(obj), not isinstance(obj, DeviceArray)),
+    from_array_like=device_array_like,
+    is_cuda_ndarray=is_cuda_array,
+)
 cudadrv = SimpleNamespace(devicearray=devicearray)

@@ -34,6 +34,24 @@ class JitKernel(Kernel):
     py_func: Callable[..., Any]
     declared: Sequence[object] = ()
 
+    @functools.cached_property
+    def extensions(self) -> list[Any]:
+        """Each one's `prepare_args` gives what to pass for an argument. Its type is always None."""
+        extensions: list[Any] = []
+        dispatch = self.dispatch
+
+        def prepared(value: object) -> object:
+            for extension in reversed(extensions):
+                _, value = extension.prepare_args(None, value, stream=0, retr=[])
+            return value
+
+        # Only a kernel that has been asked for its extensions pays for them.
+        vars(self).pop("_configured", None)
+        vars(self)["dispatch"] = lambda options, stream, /, *args, **kwargs: dispatch(
+            options, stream, *map(prepared, args), **kwargs
+        )
+        return extensions
+
     @property
     def specialized(self) -> bool:
         return len(self.declared) == 1
@@ -123,6 +141,7 @@ class DeviceFunction(JitKernel):
 
 def jit(func_or_sig: Any = None, device: bool = False, **options: object) -> Any:
     """Make a kernel, or with `device=True` a helper, in which arithmetic is 64-bit as in numba."""
+    extensions: Any = options.pop("extensions", None)
     if lacking := sorted(name for name in options.keys() - _IGNORED if options[name]):
         raise CompileError(f"kaio_nb does not have the `{lacking[0]}` option of numba's cuda.jit")
 
@@ -132,6 +151,8 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: object) -> Any
         (definition,) = module.kernels.values()
         result = (DeviceFunction if device else JitKernel)(module, definition, {})
         result.py_func, result.__module__ = function, function.__module__
+        if extensions:
+            result.extensions.extend(extensions)
         if signature is not None:
             result.declared = signature if isinstance(signature, list) else [signature]
         return result

@@ -13,7 +13,12 @@ from kaio_nb import cuda
 from kaio_nb.cuda import types
 from kaio_nb.emulate.patches import Patches
 
-_MODULES = {"random": "random", "libdevice": "libdevice", "cudadrv.devicearray": "arrays"}
+_MODULES = {
+    "random": "random",
+    "libdevice": "libdevice",
+    "cudadrv.devicearray": "arrays",
+    "kernels.transpose": "arrays",
+}
 
 
 def take_over(patches: Patches) -> str:

@@ -61,7 +61,7 @@ def apply(formula: Formula, operands: Sequence[Operand], out: DeviceArray | None
     """The arrays are on one backend, and there is at least one. The call does not wait."""
     if out is not None:
         operands = [_apart(operand, out) for operand in operands]
-    key: Hashable = (
+    key: tuple[Any, ...] = (
         formula,
         out is None,
         *[getattr(x, "_form", type(x)) for x in (*operands, out) if x is not None],
