@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
+import kaio_nb
 from kaio_nb.toolchain import nvcc
 
 _ROUNDS = 5
@@ -38,26 +40,29 @@ int main() {
 """
 
 
-def _timed(command: list[str]) -> tuple[float, str]:
-    start = time.perf_counter()
-    done = subprocess.run(command, check=True, capture_output=True, text=True)
-    return time.perf_counter() - start, done.stdout
+def _run(*command: str) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "main.cu")
-        run = [sys.executable, "-m", "kaio_nb", "run", "--backend", "cpu", str(path)]
-        peer = [nvcc.path(), "-c", "-o", f"{path}.o", str(path)]
-        commands = {"an edited hello world": run, "unchanged": run, "nvcc -c alone": peer}
-        rounds = []
-        for _ in range(_ROUNDS):
-            path.write_text(_HELLO % time.time_ns())
-            rounds.append([_timed(command)[0] for command in commands.values()])
-        for name, seconds in zip(commands, zip(*rounds, strict=True), strict=True):
-            print(f"{name:<28}{statistics.median(seconds):>8.2f} s")
+        command = sys.executable, "-m", "kaio_nb", "run", "--backend", "cpu", str(path)
+        ways = {
+            "from Python": lambda: kaio_nb.run_program(path, backend="cpu"),
+            "from a terminal": lambda: _run(*command),
+            "nvcc -c alone": lambda: _run(nvcc.path(), "-c", "-o", f"{path}.o", str(path)),
+        }
+        print(f"{'hello world, in seconds':<28}{'edited':>8}{'again':>8}")
+        for name, way in ways.items():
+            rounds = []
+            for _ in range(_ROUNDS):
+                path.write_text(_HELLO % time.time_ns())
+                rounds.append(timeit.repeat(way, number=1, repeat=2))
+            edited, again = map(statistics.median, zip(*rounds, strict=True))
+            print(f"{name:<28}{edited:>8.2f}{again:>8.2f}")
         path.write_text(_LAUNCHES)
-        print(_timed(run)[1], end="")
+        print(_run(*command), end="")
 
 
 if __name__ == "__main__":
