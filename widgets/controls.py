@@ -108,7 +108,7 @@ class Controls(Tabs):
     """The tabs, under the settings of a launch. Changing a setting launches again."""
 
     def __init__(self, experiments: Experiments) -> None:
-        self._actions, experiments.on_refusal = experiments, self._disable_undo
+        self._actions = experiments
         super().__init__(experiments, [_RESULT, _PICTURES, _COMPARE])
 
     def _rows(self) -> list[Any]:
@@ -131,6 +131,7 @@ class Controls(Tabs):
             self._on_undo,
         )
         self.undo.disabled = not self._actions.can_undo
+        self._actions.on_refusal = self._disable_undo
         fields = [self.grid, self.block, self.backend, *self.constants.values()]
         if not settings.block:  # Triton's follows from num_warps.
             fields.remove(self.block)

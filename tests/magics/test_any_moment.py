@@ -93,6 +93,12 @@ def test_a_cell_that_is_stopped_after_its_last_launch_puts_its_writes_back(nb, s
     assert (nb.names["y"] == 1).all() and nb.controls.undo.disabled
 
 
+def test_a_cell_that_is_stopped_while_its_controls_are_made_says_so(nb):
+    with mock.patch("kaio_nb.widgets.controls.Controls._button", side_effect=KeyboardInterrupt):
+        ran = nb.attempt(f"%%kernel STEP=1\n{KERNEL}add(x, y)")
+    assert isinstance(ran.error, KeyboardInterrupt) and (nb.names["y"] == 1).all()
+
+
 @pytest.mark.parametrize("stage", ["first", "repeated"])
 def test_a_call_can_be_made_again(backend, stage):
     if (backend, stage) == ("wgpu", "first") and not os.environ.get("KAIO_TEST_ALL"):
