@@ -167,8 +167,11 @@ class TritonKernel(Kernel):
             raise LaunchError(message, span, f"call it as {self.name}[grid]({', '.join(names)})")
         options = {n: v for n, v in kwargs.items() if n in _OPTIONS and n not in names}
         kwargs = {name: value for name, value in kwargs.items() if name not in options}
+        constants = self.constants
+        if len(args) > len({*names} - constants.keys()):  # none is skipped, to reach num_warps
+            constants = {n: value for n, value in constants.items() if n not in names[: len(args)]}
         try:
-            given = arguments.match(self.name, span, self.parameters, self.constants, args, kwargs)
+            given = arguments.match(self.name, span, self.parameters, constants, args, kwargs)
         except LaunchError as error:
             if error.hint.startswith("call it as"):
                 error.hint = f"call it as {self.name}[grid]({', '.join(names)})"

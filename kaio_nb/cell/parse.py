@@ -16,6 +16,7 @@ from kaio_nb.api import Kernel
 from kaio_nb.cell.line import flags, line_error, normal, spelt_as_in, split, words
 from kaio_nb.cell.shell import Shell
 from kaio_nb.cell.view import shape_text
+from kaio_nb.frontends.text import clean
 from kaio_nb.frontends.triton import STAGES
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.support.errors import LaunchError
@@ -156,7 +157,7 @@ class Options:
 
 def parse(text: str, options: Options, shell: Shell) -> tuple[str, str, Options]:
     """The source, its language, and the options with their names as that front end has them."""
-    language = options.lang or frontends.detect(text)
+    language = options.lang or frontends.detect(clean(text).text)
     if options.show != "none" and not (language == "triton" and options.show in STAGES):
         codegen.writer(options.show)
     if language == "triton" and (options.tune or options.exercise):

@@ -100,3 +100,14 @@ def test_under_emulation_an_ordinary_cell_is_checked_and_recorded(nb):
         assert "between blocks" in ran.text
     finally:
         nb.run("%unload_ext kaio_nb.emulate")
+
+
+def test_the_language_is_found_whatever_ends_the_lines(nb):
+    nb.run(LINE + "\n" + SAXPY.replace("\n", "\r"))
+    assert (nb.names["y"] == 2 * X + 1).all()
+
+
+def test_a_constant_from_the_line_may_be_passed_by_position_too(nb):
+    nb.run(f"{LINE} --no-launch\n{SAXPY}")
+    nb.run("saxpy[(2,)](x, y, a, 1000, 512)")
+    assert (nb.names["y"] == 2 * X + 1).all()
