@@ -118,6 +118,8 @@ def test_an_interrupt_stops_every_kind_of_endless_loop(script, is_real):
     sources = [f"def endless(o: i32[:]):\n    {body}\n" for body in ENDLESS.values()]
     said = script(f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        # A collection may outlast the timer, and Python drops an interrupt that lands in `__del__`.
+        __import__("gc").disable()
         for source in {sources!r}:
             endless = kaio_nb.compile(source)
             o = kaio_nb.to_device(np.array([0, 0, 1000], np.int32), backend="cuda")
