@@ -14,7 +14,7 @@ from triton.runtime.jit import MockTensor, TensorWrapper
 from kaio_nb.api import Kernel
 from kaio_nb.arrays import layout
 from kaio_nb.arrays.adapters import ADAPTERS
-from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays.broadcasting import restrided
 from kaio_nb.arrays.interop import Array, as_array, locate
 from kaio_nb.codegen import sass
 from kaio_nb.codegen.listing import Line, Listing, with_source
@@ -230,7 +230,4 @@ def _all_that_it_spans(parameter: Parameter, array: Array) -> Array:
             parameter.span,
             f"pass a copy: np.ascontiguousarray({parameter.name})",
         )
-    form = (high // size,), (size,)
-    if isinstance(array, np.ndarray):
-        return np.lib.stride_tricks.as_strided(array, *form)
-    return DeviceArray(array._backend, array._pointer, array.dtype, *form, array._writeable)
+    return restrided(array, ((high // size,), (size,)))

@@ -135,8 +135,8 @@ class GUFunc:
             _output(target, shape + core, dtype, stays or not self.returns)
             for target, core, dtype in zip(targets, cores, loop.dtypes[self.nin :], strict=True)
         ]
-        if size := math.prod(shape):
-            self._launch(loop, shape, inputs, outputs, size, stream)
+        if math.prod(shape):
+            self._launch(loop, shape, inputs, outputs, stream)
         results = [
             x if x is own or _is_host(x) else DeviceNDArray._of(x) if stays else x.numpy()
             for x, own in zip(outputs, given, strict=True)
@@ -204,7 +204,6 @@ class GUFunc:
         shape: Shape,
         inputs: list[Array],
         outputs: list[Array],
-        size: int,
         stream: object,
     ) -> None:
         clashes = broadcasting.is_overwritten if self.returns else regions.overlap
@@ -218,7 +217,7 @@ class GUFunc:
             is_number = len(kinds) < self.nin and _is_host(array) and not (array.ndim or declared)
             kinds.append(is_number)
             arguments.append(array[()] if is_number else broadcasting.restrided(array, form))
-        self._kernel(ndim, tuple(kinds))[-(-size // _BLOCK), _BLOCK, stream](*arguments)
+        self._kernel(ndim, tuple(kinds)).forall(math.prod(shape), _BLOCK, stream)(*arguments)
 
     def _generate(self, ndim: int, are_numbers: tuple[bool, ...]) -> Kernel:
         size, index = broadcasting.index_source(self._names[-1], ndim)

@@ -13,7 +13,7 @@ from kaio_nb.api import Kernel, load
 from kaio_nb.arrays import broadcasting, device_array, layout
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.layout import Shape
-from kaio_nb.ops.axes import power_of_two
+from kaio_nb.ops.axes import as_numbers, power_of_two
 from kaio_nb.ops.job import cdiv
 from kaio_nb.support.bounded_cache import BoundedCache
 
@@ -122,8 +122,7 @@ def _plan(formula: Formula, operands: Sequence[Operand], out: DeviceArray | None
 
 
 def _stored(x: Operand) -> DType:
-    """Vectors cannot hold bools, so kernels get their bytes."""
-    return np.dtype(np.uint8) if x.dtype.kind == "b" and isinstance(x, DeviceArray) else x.dtype
+    return (as_numbers(x) if isinstance(x, DeviceArray) else x).dtype
 
 
 def _cast(value: str, source: DType | None, target: DType) -> str:
