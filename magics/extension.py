@@ -13,7 +13,7 @@ from traitlets import Bool, Int, Unicode, observe
 
 from kaio_nb.cell.line import flags, without_preamble
 from kaio_nb.support import context
-from kaio_nb.support.errors import CompileError
+from kaio_nb.support.errors import CompileError, KernelError
 
 from .assistance import Assistance
 from .programs import ProgramMagics
@@ -66,7 +66,7 @@ class KernelMagics(Magics):
         self._assistance = Assistance(shell, flags(self.parser))
         self._programs = ProgramMagics(shell, lambda: getattr(self._running, "raw_cell", ""))
         shell.events.register("pre_run_cell", self._note_cell)
-        shell.events.register("post_run_cell", self._trim)
+        shell.events.register("post_run_cell", self._after_cell)
         shell.input_transformers_cleanup.insert(0, without_preamble)
         context.root.checks_launches = True
 
@@ -95,7 +95,7 @@ class KernelMagics(Magics):
         self._assistance.remove()
         self._programs.remove()
         shell.events.unregister("pre_run_cell", self._note_cell)
-        shell.events.unregister("post_run_cell", self._trim)
+        shell.events.unregister("post_run_cell", self._after_cell)
         shell.input_transformers_cleanup.remove(without_preamble)
         shell.configurables.remove(self)
         for kind, names in self.magics.items():
@@ -109,7 +109,11 @@ class KernelMagics(Magics):
     def _note_cell(self, info: Any) -> None:
         self._running = info
 
-    def _trim(self, result: Any) -> None:
+    def _after_cell(self, result: Any) -> None:
+        if result and isinstance(result.error_in_exec, KernelError):
+            from .output import IPythonShell
+
+            IPythonShell(self._shell).underline(result.error_in_exec)
         if self._notebook is not None:
             self._notebook.trim()
 

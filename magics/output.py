@@ -10,7 +10,7 @@ import ast
 import contextlib
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -25,11 +25,14 @@ from kaio_nb.cell.render import check_record
 from kaio_nb.cell.shell import Panel
 from kaio_nb.cell.view import Code, ProgramView, Run
 from kaio_nb.runtime.call import Call
+from kaio_nb.support.errors import KernelError
+
+from . import underlines
 
 if TYPE_CHECKING:
     from kaio_nb.widgets.measurements import Measurement
 
-    from kaio_nb.checker import Report
+    from kaio_nb.checker import Finding, Report
     from kaio_nb.exercises.verdict import Verdict
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
@@ -70,7 +73,8 @@ class IPythonShell:
 
         def show(run: Run, update: bool = True) -> None:
             data = {"text/html": panel_html(run), MIME: record}
-            self._publish(summary_text(run), data, transient=transient, update=update)
+            marks = self._underlines(run.report.findings if run.report else ())
+            self._publish(summary_text(run), data, marks, transient=transient, update=update)
 
         if self.is_rich:
             show(run, update=False)
@@ -86,7 +90,8 @@ class IPythonShell:
 
         text = view.result.report()
         if self.is_rich:
-            self._publish(text, {"text/html": program_html(view), MIME: record})
+            marks = self._underlines(view.result.findings)
+            self._publish(text, {"text/html": program_html(view), MIME: record}, marks)
         else:
             print(text)
 
@@ -116,9 +121,14 @@ class IPythonShell:
             print(text)
             return
         html = card(report_html(report, name))
-        self._publish(
-            text, {"text/html": html, MIME: check_record(call, report) | {"report": True}}
-        )
+        data = {"text/html": html, MIME: check_record(call, report) | {"report": True}}
+        self._publish(text, data, self._underlines(report.findings))
+
+    def underline(self, error: KernelError) -> None:
+        """An error's own output has no metadata, so an empty one follows it."""
+        marks = underlines.of_error(error, self._shell.history_manager.input_hist_raw)
+        if marks and self.is_rich:
+            self._publish("", {"text/html": ""}, marks | NOT_COMPARED)
 
     def show_note(self, text: str) -> None:
         self._publish(text, {"text/html": note_html(prose_html(text))}, NOT_COMPARED)
@@ -130,7 +140,8 @@ class IPythonShell:
             record = {"version": VERSION, "kernel": verdict.kernel, "verdict": verdict.state}
             record["reason"] = str(verdict)
             html = verdict_html(verdict, explained)
-            self._publish(str(verdict), {"text/html": html, MIME: record})
+            marks = self._underlines(verdict.last.report.findings if verdict.last.report else ())
+            self._publish(str(verdict), {"text/html": html, MIME: record}, marks)
         elif explained:
             print(verdict)
 
@@ -156,6 +167,9 @@ class IPythonShell:
             limits = backends.get(info.name).limits if info.available else None
             rows.append((info.name, info.device or info.reason, limits))
         self._publish(info_text(rows), {"text/html": info_html(rows)}, NOT_COMPARED)
+
+    def _underlines(self, findings: Sequence[Finding]) -> Record:
+        return underlines.of_findings(findings, self._shell.history_manager.input_hist_raw)
 
     def _publish(
         self, text: str, data: Record, metadata: Record | None = None, **options: Any

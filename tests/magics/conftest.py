@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
-from kaio_nb.magics import REGISTRY_KEY
+from kaio_nb.magics import REGISTRY_KEY, underlines
 from traitlets.config import Config
 
 from kaio_nb.cell.record import MIME
@@ -26,7 +26,10 @@ def saxpy(x: f32[:], y: f32[:], a: f32):
 class Collector(DisplayPublisher):
     def publish(self, data, metadata=None, **kwargs):
         is_results = "results" in data.get(MIME, ())
-        (self.shell.results if is_results else self.shell.sent).append(data)
+        marks = (metadata or {}).get(underlines.KEY, [])
+        self.shell.underlines += marks
+        if not marks or data["text/plain"]:  # else it only carries an error's underline
+            (self.shell.results if is_results else self.shell.sent).append(data)
         if display_id := (kwargs.get("transient") or {}).get("display_id"):
             assert (display_id in self.shell.panels) == kwargs.get("update", False)
             self.shell.panels[display_id] = data
@@ -61,7 +64,7 @@ class Session:
         self.shell, self.names = shell, shell.user_ns
 
     def attempt(self, cell, cell_id=None):
-        self.shell.sent, self.shell.results = [], []
+        self.shell.sent, self.shell.results, self.shell.underlines = [], [], []
         result = self.shell.run_cell(dedent(cell), store_history=True, cell_id=cell_id)
         error = result.error_before_exec or result.error_in_exec
         return Ran(self.shell.sent, error, result.result, self.shell.results)
@@ -101,6 +104,7 @@ def _shell(tmp_path_factory):
 @contextmanager
 def restarted(shell):
     shell.panels = {}  # as a saved notebook would have them, after any updates
+    shell.underlines = []
     shell.run_line_magic("load_ext", "kaio_nb")
     try:
         yield Session(shell)
