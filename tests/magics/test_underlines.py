@@ -65,8 +65,8 @@ def test_an_exercise_underlines_its_finding(nb):
     nb.run(f"%%kernel --no-launch\n{OVERRUN}")
     nb.run(
         "from kaio_nb import Exercise\n"
-        "ones = Exercise('Ones', sizes={'n': [4]}, inputs=lambda n: {'y': np.zeros(n)}, block=1,"
-        " reference=lambda y: {'y': y + 1})"
+        "ones = Exercise('Ones', sizes={'n': [4]}, inputs=lambda n: {'y': np.zeros(n, 'f4')},"
+        " block=1, reference=lambda y: {'y': y + 1})"
     )
     assert nb.attempt("ones.check(overrun)").error
     assert underlined(nb) == {(4, "y[1000 + thread_idx.x]")}
