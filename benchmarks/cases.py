@@ -27,7 +27,7 @@ class Case:
     wrong_share: float = 0.0
 
     def verify(self, out: Array, who: str) -> None:
-        exact = out.dtype.kind == "i"
+        exact = out.dtype.kind in "iu"
         scale = 0 if exact else 1e-4 * np.abs(self.expected).max()
         wrong = ~np.isclose(out[self.sample or slice(None)], self.expected, rtol=0, atol=scale)
         if wrong.mean() > self.wrong_share:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -18,7 +20,8 @@ import numpy as np
 import kaio_nb
 from benchmarks import kernels
 from benchmarks.cases import Case, cases
-from benchmarks.cpu import peers
+from benchmarks.cpu import course, peers
+from benchmarks.cpu.course import kernels as course_kernels
 from kaio_nb import backends
 
 Clock = Callable[[], float]
@@ -35,9 +38,7 @@ class Ours:
     name: str = "kaio_nb"
 
     def build(self, case: Case) -> peers.Runnable:
-        source = inspect.getsource(kernels)
-        start = source.index(f"def {case.name}(")
-        kernel = kaio_nb.compile(source[start:].partition("@kernel")[0])
+        kernel = kaio_nb.compile(_source(case.name))
         device = {
             name: kaio_nb.to_device(value, "cpu") if isinstance(value, np.ndarray) else value
             for name, value in case.arguments.items()
@@ -47,6 +48,14 @@ class Ours:
             kernel.launch(*device.values(), grid=case.grid, block=case.block, backend="cpu")
 
         return peers.Runnable(run, device["out"].numpy)
+
+
+def _source(name: str) -> str:
+    python = inspect.getsource(kernels) + inspect.getsource(course_kernels)
+    if (start := python.find(f"def {name}(")) >= 0:
+        return re.split(r"\n\n\n|\n\"", python[start:])[0]
+    cuda_c = Path(course.__file__).with_name("kernels.cu").read_text("utf-8")
+    return cuda_c[cuda_c.index(f"__global__ void {name}(") :].partition("\n}")[0] + "\n}"
 
 
 def main(side: int, names: Sequence[str], one_core: bool) -> None:
@@ -60,13 +69,14 @@ def main(side: int, names: Sequence[str], one_core: bool) -> None:
         subprocess.run([sys.executable, "-m", "benchmarks.cpu.memory"], check=True)
     runners: list[peers.Peer] = [Ours(), *peers.installed(one_core)]
 
-    def chosen(side: int) -> list[Case]:
-        return [case for case in cases(side) if not names or case.name in names]
+    def chosen(found: Iterable[Case]) -> Iterator[Case]:
+        return (case for case in found if not names or case.name in names)
 
-    with mock.patch.dict(os.environ, KAIO_CPU_OPTIMISE="1"):  # so that this is the code verified
-        times = {case.name: _kernel_times(runners, case, clock) for case in chosen(side)}
-    _table("kernel time", runners, times)
-    times = {case.name: _edit_times(runners, case, clock) for case in chosen(_EDIT_SIDE)}
+    for title, made in (("kernel time", cases), ("course kernels", course.cases)):
+        with mock.patch.dict(os.environ, KAIO_CPU_OPTIMISE="1"):  # so this is the code verified
+            times = {case.name: _kernel_times(runners, case, clock) for case in chosen(made(side))}
+        _table(title, runners, times)
+    times = {case.name: _edit_times(runners, case, clock) for case in chosen(cases(_EDIT_SIDE))}
     _table("edit to result", runners, times)
 
 
@@ -131,6 +141,8 @@ def _edit_time(runner: peers.Peer, case: Case, clock: Clock) -> float:
 
 def _table(title: str, runners: Sequence[peers.Peer], times: dict[str, list[float | None]]) -> None:
     """A ratio is the peer's time over ours, so above 1 we are faster."""
+    if not times:
+        return
     others = runners[1:]
     heads = "".join(f"{f'{peer.name} ms':>16}{'ratio':>8}" for peer in others)
     print(f"\n{title:<16}{'kaio_nb ms':>12}{heads}")

@@ -1,4 +1,4 @@
-// The algorithms of kernels.py, tuned for PoCL: size_t indices, restrict pointers, constant group
+// The algorithms of our kernels, tuned for PoCL: size_t indices, restrict pointers, constant group
 // sizes, unrolled loops, and a branch for groups that are wholly in range. There are no bounds
 // checks. Where ours use a warp, these use local memory. The sizes follow the arguments.
 
@@ -26,6 +26,21 @@
         if (start + BLOCK <= width || j < width) statement;       \
         SYNC;                                                     \
     }
+
+// The whole group takes the loop together, so that PoCL can vectorise across it.
+#define GRID_STRIDE(n, ...)                                                                     \
+    for (size_t at = get_group_id(0) * get_local_size(0); at < (n); at += get_global_size(0)) { \
+        size_t i = at + get_local_id(0);                                                        \
+        if (at + get_local_size(0) <= (n) || i < (n)) __VA_ARGS__                               \
+        SYNC;                                                                                   \
+    }
+
+void add_float(global float* total, float term) {
+    volatile global int* bits = (volatile global int*)total;
+    int seen;
+    do seen = *bits;
+    while (atomic_cmpxchg(bits, seen, as_int(as_float(seen) + term)) != seen);
+}
 
 kernel void saxpy(IN(float) x, OUT(float) out, float a, ulong n) {
     size_t i = get_global_id(0);
@@ -73,19 +88,10 @@ kernel void blur(IN(float) a, OUT(float) out, ulong h, ulong w) {
 kernel void reduction(IN(float) x, OUT(float) out, ulong n) {
     local float parts[BLOCK];
     size_t t = get_local_id(0);
-    // A loop that the whole group takes together, so that PoCL can vectorise across it.
     parts[t] = 0;
-    for (size_t start = get_group_id(0) * BLOCK; start < n; start += get_global_size(0)) {
-        if (start + BLOCK <= n || start + t < n) parts[t] += x[start + t];
-        SYNC;
-    }
+    GRID_STRIDE(n, parts[t] += x[i];)
     REDUCE(parts, parts[t], SUM)
-    if (t == 0) {
-        volatile global int* total = (volatile global int*)out;
-        int seen;
-        do seen = *total;
-        while (atomic_cmpxchg(total, seen, as_int(as_float(seen) + parts[0])) != seen);
-    }
+    if (t == 0) add_float(out, parts[0]);
 }
 
 kernel void scan(IN(int) x, OUT(int) out, ulong n) {
@@ -107,10 +113,7 @@ kernel void histogram(IN(int) x, OUT(int) out, ulong n) {
     size_t t = get_local_id(0);
     bins[t] = 0;
     SYNC;
-    for (size_t start = get_group_id(0) * BLOCK; start < n; start += get_global_size(0)) {
-        if (start + BLOCK <= n || start + t < n) atomic_add(&bins[x[start + t]], 1);
-        SYNC;
-    }
+    GRID_STRIDE(n, atomic_add(&bins[x[i]], 1);)
     atomic_add(&out[t], bins[t]);
 }
 
@@ -182,4 +185,116 @@ kernel void gather(IN(float) table, IN(int) picks, OUT(float) out, ulong rows, u
     float total = 0;
     for (size_t j = 0; j < rows; j++) total += table[picks[j * n + i]];
     out[i] = total;
+}
+
+kernel void lookup(IN(float) table, IN(int) codes, OUT(float) out, ulong n) {
+    size_t i = get_global_id(0);
+    if (WHOLE(0, n)) out[i] = table[codes[i]];
+    else if (i < n) out[i] = table[codes[i]];
+}
+
+kernel void life(IN(uchar) cells, OUT(uchar) out, ulong h, ulong w) {
+    size_t x = get_global_id(0), y = get_global_id(1);
+    if (y >= h || x >= w) return;
+    int around = 0;
+    UNROLL for (int dy = -1; dy < 2; dy++)
+        UNROLL for (int dx = -1; dx < 2; dx++)
+            if (dy || dx) around += cells[(uint)(y + dy + h) % (uint)h * w + (uint)(x + dx + w) % (uint)w];
+    out[y * w + x] = around == 3 || (around == 2 && cells[y * w + x] == 1);
+}
+
+kernel void options(IN(float) price, IN(float) years, OUT(float) out, ulong n) {
+    GRID_STRIDE(n, {
+        float spread = 0.3f * sqrt(years[i]);
+        float d = (log(price[i] / 20.0f) + 0.065f * years[i]) / spread;
+        float held = 0.5f + 0.5f * erf(d * 0.70710678f);
+        float paid = 0.5f + 0.5f * erf((d - spread) * 0.70710678f);
+        out[i] = price[i] * held - 20.0f * exp(-0.02f * years[i]) * paid;
+    })
+}
+
+kernel void matvec(IN(float) a, IN(float) x, OUT(float) out, ulong h, ulong w) {
+    size_t row = get_global_id(0);
+    if (!WHOLE(0, h) && row >= h) return;
+    float total = 0;
+    for (size_t j = 0; j < w; j++) total += a[row * w + j] * x[j];
+    out[row] = total;
+}
+
+kernel void rotate_image(IN(float) a, OUT(float) out, float c, float s, ulong h, ulong w) {
+    size_t x = get_global_id(0), y = get_global_id(1);
+    if (!(WHOLE(0, w) && WHOLE(1, h)) && (y >= h || x >= w)) return;
+    float across = (int)x - 0.5f * (int)w, down = (int)y - 0.5f * (int)h, value = 0;
+    float u = c * across - s * down + 0.5f * (int)w, v = s * across + c * down + 0.5f * (int)h;
+    if (0 <= u && u < (int)w - 1 && 0 <= v && v < (int)h - 1) {
+        int left = u, top = v;
+        size_t at = top * w + left;
+        float p = u - left, q = v - top;
+        float upper = (1 - p) * a[at] + p * a[at + 1];
+        float lower = (1 - p) * a[at + w] + p * a[at + w + 1];
+        value = (1 - q) * upper + q * lower;
+    }
+    out[y * w + x] = value;
+}
+
+kernel void dot_product(IN(float) x, IN(float) y, OUT(float) out, ulong n) {
+    local float parts[BLOCK];
+    size_t t = get_local_id(0);
+    parts[t] = 0;
+    GRID_STRIDE(n, parts[t] += x[i] * y[i];)
+    REDUCE(parts, parts[t], SUM)
+    if (t == 0) add_float(out, parts[0]);
+}
+
+kernel void naive_matmul(IN(float) a, IN(float) b, OUT(float) out, int m, int n, int depth) {
+    size_t col = get_global_id(0), row = get_global_id(1);
+    if (!(WHOLE(0, n) && WHOLE(1, m)) && (row >= m || col >= n)) return;
+    float total = 0;
+    for (size_t k = 0; k < depth; k++) total += a[row * depth + k] * b[k * n + col];
+    out[row * n + col] = total;
+}
+
+kernel void box_filter(IN(float) a, OUT(float) out, int radius, int h, int w) {
+    long col = get_global_id(0), row = get_global_id(1);
+    if (col >= w || row >= h) return;
+    float total = 0;
+    int count = 0;
+    for (long y = row - radius; y <= row + radius; y++)
+        for (long x = col - radius; x <= col + radius; x++)
+            if (y >= 0 && y < h && x >= 0 && x < w) total += a[y * w + x], count++;
+    out[row * w + col] = total / count;
+}
+
+kernel void sparse_rows(IN(int) starts, IN(int) columns, IN(float) values, IN(float) x,
+                        OUT(float) out, int rows) {
+    size_t row = get_global_id(0);
+    if (!WHOLE(0, rows) && row >= rows) return;
+    float total = 0;
+    for (size_t i = starts[row]; i < starts[row + 1]; i++) total += values[i] * x[columns[i]];
+    out[row] = total;
+}
+
+kernel void grayscale(IN(uchar) rgb, OUT(uchar) out, int h, int w) {
+    size_t col = get_global_id(0), row = get_global_id(1), at = row * w + col;
+    if (WHOLE(0, w) && WHOLE(1, h))
+        out[at] = 0.25f * rgb[3 * at] + 0.625f * rgb[3 * at + 1] + 0.125f * rgb[3 * at + 2];
+    else if (col < w && row < h)
+        out[at] = 0.25f * rgb[3 * at] + 0.625f * rgb[3 * at + 1] + 0.125f * rgb[3 * at + 2];
+}
+
+kernel void search(IN(float) sorted, IN(float) keys, OUT(int) out, int size, int n) {
+    size_t i = get_global_id(0);
+    if (!WHOLE(0, n) && i >= n) return;
+    float key = keys[i];
+    size_t low = 0, high = size;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (sorted[middle] < key) low = middle + 1;
+        else high = middle;
+    }
+    out[i] = low;
+}
+
+kernel void strided_add(IN(float) x, IN(float) y, OUT(float) out, int n) {
+    GRID_STRIDE(n, out[i] = x[i] + y[i];)
 }
