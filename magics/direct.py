@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,15 +13,27 @@ from IPython.core.getipython import get_ipython
 
 from kaio_nb.cell.checks import Checks, Settings
 from kaio_nb.runtime.call import Call
+from kaio_nb.support.errors import KernelError
 
 from . import REGISTRY_KEY
 from .output import IPythonShell, bundle
 from .recording import Watcher, setting
 
 if TYPE_CHECKING:
+    from kaio_nb.debugger import Debugger
     from kaio_nb.exercises.verdict import Verdict
 
-__all__ = ["admit", "bundle", "open_journal", "progress", "show_note", "show_verdict"]
+__all__ = [
+    "admit",
+    "bundle",
+    "explain",
+    "open_journal",
+    "progress",
+    "show_debugger",
+    "show_note",
+    "show_prints",
+    "show_verdict",
+]
 
 _PATIENCE_SECONDS = 0.3  # work that ends sooner shows no progress
 
@@ -52,8 +65,34 @@ def show_verdict(verdict: Verdict) -> None:
         IPythonShell(shell).show_verdict(verdict, explained=verdict.passed)
 
 
+def show_debugger(debugger: Debugger) -> None:
+    IPythonShell(get_ipython()).show_debugger(debugger)
+
+
+def explain(error: BaseException, call: Callable[[], Call]) -> None:
+    """Only the latest is kept, for a cell that catches many."""
+    shell: Any = get_ipython()
+
+    def show(result: Any) -> None:
+        shell.events.unregister("post_run_cell", show)
+        error, call = vars(shell).pop("_kaio_nb_stopped")
+        if result and result.error_in_exec is error:
+            # The error has been shown, and a GPU that was shut down has no arrays left to read.
+            with contextlib.suppress(KernelError, KeyboardInterrupt, MemoryError):
+                IPythonShell(shell).explain(error, call())
+
+    if threading.current_thread() is threading.main_thread():
+        if "_kaio_nb_stopped" not in vars(shell):
+            shell.events.register("post_run_cell", show)
+        shell._kaio_nb_stopped = error, call
+
+
 def show_note(text: str) -> None:
     IPythonShell(get_ipython()).show_note(text)
+
+
+def show_prints(text: str) -> None:
+    IPythonShell(get_ipython()).show_prints(text)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, kwds, magic_arguments
-from traitlets import Bool, Int, Unicode, observe
+from kaio_nb.widgets import VIEWS
+from traitlets import Bool, Enum, Int, List, Unicode, observe
 
 from kaio_nb.cell.line import flags, without_preamble
 from kaio_nb.support import context
@@ -33,7 +34,7 @@ class _Expression(Unicode):  # type: ignore[type-arg]
 class KernelMagics(Magics):
     """`%%kernel`, `%kernel_info` and `%kernel_load`."""
 
-    grid = _Expression("", help="The default --grid. Empty infers it.").tag(config=True)
+    grid = _Expression("", help="The default --grid. Empty fits it to the data.").tag(config=True)
     block = _Expression("", help="The default --block. Empty chooses one.").tag(config=True)
     backend = Unicode(
         "", help="The backend of cells and direct calls. Empty is KAIO_BACKEND, else auto."
@@ -54,8 +55,12 @@ class KernelMagics(Magics):
     quiet = Bool(False, help="True is --quiet.").tag(config=True)
     time = Bool(False, help="True is --time.").tag(config=True)
     tune = Bool(False, help="True is --tune.").tag(config=True)
+    retune = Bool(False, help="True is --retune.").tag(config=True)
+    views = List(
+        Enum(VIEWS), list(VIEWS), help="What panels offer. A lesson lists what it has taught."
+    ).tag(config=True)
     snapshot_bytes = Int(
-        256 << 20, min=0, help="The most that all cells together keep, for undo and re-runs."
+        256 << 20, min=0, help="The most that all cells together keep, for the panels' controls."
     ).tag(config=True)
 
     def __init__(self, shell: Any) -> None:
@@ -119,7 +124,7 @@ class KernelMagics(Magics):
 
     @magic_arguments(name="%kernel")
     @kwds(usage="%%kernel [parameter=expression ...] [options]")
-    @argument("--grid", metavar="G", help="Blocks: 4, or 4,4, or (n + 255) // 256. Else inferred.")
+    @argument("--grid", metavar="G", help="Blocks: 4, or 4,4, or (n + 255) // 256. Else enough.")
     @argument("--block", metavar="B", help="Threads in a block. Else 256, (16, 16) or (8, 8, 4).")
     @argument("--backend", metavar="NAME", help="auto, or one that %%kernel_info lists.")
     @argument("--lang", metavar="NAME", help="python, rust, cuda, triton or ptx. Else detected.")
@@ -140,6 +145,7 @@ class KernelMagics(Magics):
     @argument(
         "--tune", action=Switch, help="Try blocks, and lists such as TILE=[8, 16]; use the best."
     )
+    @argument("--retune", action=Switch, help="--tune, with no use of earlier measurements.")
     @argument("--quiet", action=Switch, help="Show no panel.")
     @no_var_expand
     @cell_magic

@@ -19,6 +19,7 @@ from kaio_nb.cell.record import (
     FOLDER_VARIABLE,
     MIME,
     NOT_COMPARED,
+    PRINTED,
     Record,
     compare_cells,
     leaves_out_output,
@@ -79,8 +80,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 def _compare(
     item: Any, compare_others: Any, fresh: Outputs, saved: Outputs, *args: Any, **kwargs: Any
 ) -> bool:
-    fresh_records, fresh = _separate(fresh)
-    saved_records, saved = _separate(saved)
+    fresh_records, fresh = _separate(_unfolded(fresh))
+    saved_records, saved = _separate(_unfolded(saved))
     if leaves_out_output(fresh_records):
         fresh, saved = (
             [o for o in each if o["output_type"] != "stream"] for each in (fresh, saved)
@@ -121,6 +122,23 @@ def _take_errors(fresh: Outputs, saved: Outputs, has_verdict: bool) -> Iterator[
 def _is_verdict(error: Any) -> bool:
     """`Exercise.check` raises the verdict's words with no traceback. Its record is compared."""
     return bool(error["ename"] == "AssertionError" and len(error.get("traceback", ())) <= 1)
+
+
+def _unfolded(outputs: Outputs) -> Outputs:
+    """Folded prints count as the stream that they stand for."""
+    from nbformat.v4 import new_output
+    from nbval.plugin import coalesce_streams
+
+    return list(
+        coalesce_streams(
+            [
+                new_output("stream", name="stdout", text=output["data"]["text/plain"])
+                if output.get("metadata", {}).get("kaio_nb") == PRINTED["kaio_nb"]
+                else output
+                for output in outputs
+            ]
+        )
+    )
 
 
 def _separate(outputs: Outputs) -> tuple[list[Record], Outputs]:

@@ -11,32 +11,40 @@ import contextlib
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from kaio_nb.widgets.markup import card, note_html, prose_html
-from kaio_nb.widgets.panel import draw_ahead, panel_html, report_html, summary_text, terminal_panel
+from kaio_nb.widgets import VIEWS
+from kaio_nb.widgets.findings import finding_html, moment_html, report_html
+from kaio_nb.widgets.markup import ASLEEP, aside_html, card, note_html, prose_html, saved_html
+from kaio_nb.widgets.panel import draw_ahead, export_text, panel_html, summary_text, terminal_panel
+from kaio_nb.widgets.prints import ends_of, is_long, prints_html
 
 from kaio_nb import backends
+from kaio_nb.cell.debugging import Replay, stopped_at
 from kaio_nb.cell.experiments import Experiments
 from kaio_nb.cell.plan import Compiled
-from kaio_nb.cell.record import MIME, NOT_COMPARED, VERSION, Record, findings_record
+from kaio_nb.cell.record import MIME, NOT_COMPARED, PRINTED, VERSION, Record, findings_record
 from kaio_nb.cell.render import check_record
 from kaio_nb.cell.shell import Panel
 from kaio_nb.cell.view import Code, ProgramView, Run
 from kaio_nb.runtime.call import Call
 from kaio_nb.support.errors import KernelError
 
-from . import underlines
+from . import REGISTRY_KEY, underlines
 
 if TYPE_CHECKING:
     from kaio_nb.widgets.measurements import Measurement
 
     from kaio_nb.checker import Finding, Report
+    from kaio_nb.debugger import Debugger
     from kaio_nb.exercises.verdict import Verdict
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
-_WITHOUT_WIDGETS = "Run the cell to change its launch and to see other targets."
+_PLAYED_AGAIN = (
+    "The debugger saw this when it played the launch again, on the arrays as they are now."
+)
 
 
 class IPythonShell:
@@ -50,6 +58,10 @@ class IPythonShell:
     @property
     def is_rich(self) -> bool:
         return "text/html" in self._shell.display_formatter.active_types
+
+    @property
+    def _views(self) -> Sequence[str]:
+        return getattr(self._shell.magics_manager.registry.get(REGISTRY_KEY), "views", VIEWS)
 
     def to_python(self, line: str) -> str:
         return str(self._shell.transform_cell(line)).strip()
@@ -66,13 +78,14 @@ class IPythonShell:
         ]
 
     def draw_ahead(self, code: Code | None, report: Report | None) -> tuple[str, str] | None:
-        return draw_ahead(code, report) if self.is_rich else None
+        return draw_ahead(code, report, self._views) if self.is_rich else None
 
     def show_run(self, run: Run, record: Record) -> Callable[[Run], None]:
         transient = {"display_id": uuid.uuid4().hex}
 
         def show(run: Run, update: bool = True) -> None:
-            data = {"text/html": panel_html(run), MIME: record}
+            html = saved_html(panel_html(run, views=self._views), export_text(run))
+            data = {"text/html": html, MIME: record}
             marks = self._underlines(run.report.findings if run.report else ())
             self._publish(summary_text(run), data, marks, transient=transient, update=update)
 
@@ -83,7 +96,7 @@ class IPythonShell:
         return show
 
     def draw_run(self, run: Run) -> str:
-        return panel_html(run, styled=False)
+        return panel_html(run, styled=False, views=self._views)
 
     def show_program(self, view: ProgramView, record: Record) -> None:
         from kaio_nb.widgets.program import program_html
@@ -91,7 +104,8 @@ class IPythonShell:
         text = view.result.report()
         if self.is_rich:
             marks = self._underlines(view.result.findings)
-            self._publish(text, {"text/html": program_html(view), MIME: record}, marks)
+            html = saved_html(program_html(view), text)
+            self._publish(text, {"text/html": html, MIME: record}, marks)
         else:
             print(text)
 
@@ -120,9 +134,42 @@ class IPythonShell:
         if not self.is_rich:
             print(text)
             return
-        html = card(report_html(report, name))
+        html = saved_html(card(report_html(report, name)), text)
         data = {"text/html": html, MIME: check_record(call, report) | {"report": True}}
         self._publish(text, data, self._underlines(report.findings))
+        if report.stops:
+            self.offer_debugger(call, report.stops)()
+
+    def offer_debugger(self, call: Call, findings: Sequence[Finding]) -> Callable[[], None]:
+        if (magics := self._debugging_magics()) is None:
+            return lambda: None
+        replay = Replay.of(call, findings, magics.snapshot_bytes)
+        return partial(magics.notebook.show_debugger, replay)
+
+    def show_debugger(self, debugger: Debugger) -> None:
+        self._publish(repr(debugger), {})
+        if magics := self._debugging_magics():
+            magics.notebook.show_debugger(Replay(lambda: debugger, is_open=True))
+
+    def _debugging_magics(self) -> Any:
+        magics = self._shell.magics_manager.registry.get(REGISTRY_KEY)
+        is_wanted = magics and magics.widgets and self.is_rich and "debugger" in magics.views
+        return magics if is_wanted else None
+
+    def explain(self, error: BaseException, call: Call) -> None:
+        """Below the error that ended a cell."""
+        if (finding := stopped_at(error, call)) is None:
+            return
+        is_fault = isinstance(error, KernelError)
+        if self.is_rich:
+            html = moment_html(finding) if is_fault else finding_html(finding)
+            html = saved_html(
+                card(html, note_html(_PLAYED_AGAIN)), text := "" if is_fault else str(finding)
+            )
+            self._publish(text, {"text/html": html}, NOT_COMPARED)
+            self.offer_debugger(call, [finding])()
+        elif not is_fault:
+            print(finding)
 
     def underline(self, error: KernelError) -> None:
         """An error's own output has no metadata, so an empty one follows it."""
@@ -131,7 +178,16 @@ class IPythonShell:
             self._publish("", {"text/html": ""}, marks | NOT_COMPARED)
 
     def show_note(self, text: str) -> None:
-        self._publish(text, {"text/html": note_html(prose_html(text))}, NOT_COMPARED)
+        self._publish(text, {"text/html": aside_html(text)}, NOT_COMPARED)
+
+    def show_prints(self, text: str) -> None:
+        """Many lines are folded. nbval's plugin takes that output for the stream that it replaces."""
+        is_on_screen = self.is_rich and hasattr(sys.stdout, "pub_thread")  # and not captured
+        if is_on_screen and is_long(text):
+            html = saved_html(card(prints_html(text)), ends_of(text))
+            self._publish(text, {"text/html": html}, PRINTED)
+        else:
+            sys.stdout.write(text)
 
     def show_verdict(self, verdict: Verdict, explained: bool = True) -> None:
         from kaio_nb.widgets.verdict import verdict_html
@@ -139,7 +195,7 @@ class IPythonShell:
         if self.is_rich:
             record = {"version": VERSION, "kernel": verdict.kernel, "verdict": verdict.state}
             record["reason"] = str(verdict)
-            html = verdict_html(verdict, explained)
+            html = saved_html(verdict_html(verdict, explained, self._views), str(verdict))
             marks = self._underlines(verdict.last.report.findings if verdict.last.report else ())
             self._publish(str(verdict), {"text/html": html, MIME: record}, marks)
         elif explained:
@@ -151,12 +207,15 @@ class IPythonShell:
         else:
             print(result)
 
-    def show_controls(self, model: Experiments | Compiled) -> Panel:
-        from kaio_nb.widgets.controls import Controls, Tabs
+    def show_controls(self, model: Experiments | Replay | Compiled) -> Panel:
+        from kaio_nb.widgets.controls import Controls
+        from kaio_nb.widgets.debugger.tabs import DebuggerTabs
+        from kaio_nb.widgets.tabs import Tabs
 
-        panel = Controls(model) if isinstance(model, Experiments) else Tabs(model, ["Targets:"])
+        kinds = {Experiments: Controls, Replay: DebuggerTabs}
+        panel: Tabs = kinds.get(type(model), Tabs)(model)
         view = {"version_major": 2, "version_minor": 0, "model_id": panel.root.model_id}
-        self._publish(_WITHOUT_WIDGETS, {WIDGET_MIME: view}, NOT_COMPARED)
+        self._publish(ASLEEP, {WIDGET_MIME: view}, NOT_COMPARED)
         return panel
 
     def show_backends(self) -> None:
@@ -166,7 +225,8 @@ class IPythonShell:
         for info in map(backends.describe, backends.REGISTRY):
             limits = backends.get(info.name).limits if info.available else None
             rows.append((info.name, info.device or info.reason, limits))
-        self._publish(info_text(rows), {"text/html": info_html(rows)}, NOT_COMPARED)
+        text = info_text(rows)
+        self._publish(text, {"text/html": saved_html(info_html(rows), text)}, NOT_COMPARED)
 
     def _underlines(self, findings: Sequence[Finding]) -> Record:
         return underlines.of_findings(findings, self._shell.history_manager.input_hist_raw)
@@ -185,7 +245,9 @@ def bundle(result: Measurement) -> tuple[dict[str, Any], dict[str, Any]]:
 
     from kaio_nb.measure.comparison import COUNTS, Comparison
 
-    data: dict[str, Any] = {"text/plain": repr(result), "text/html": measurement_html(result)}
+    text = repr(result)
+    html = saved_html(measurement_html(result), text)
+    data: dict[str, Any] = {"text/plain": text, "text/html": html}
     if not isinstance(result, Comparison):
         return data, dict(NOT_COMPARED)
     rows = [

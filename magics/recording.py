@@ -8,7 +8,7 @@ import uuid
 from typing import Any
 
 import numpy as np
-from kaio_nb.widgets.markup import prose_html
+from kaio_nb.widgets.markup import aside_html
 
 from kaio_nb.backends import devices
 from kaio_nb.cell.record import FOLDER_VARIABLE, MIME
@@ -88,8 +88,7 @@ class Watcher:
     def _publish(self, record: dict[str, Any], is_quiet: bool) -> None:
         """It takes no room on the page, unless something is left out."""
         text = "\n".join(f"nbval leaves out {line}." for line in record["left_out"])
-        lines = "<br>".join(map(prose_html, text.splitlines()))
-        html = f'<small style="opacity:0.72">{lines}</small>' if lines and not is_quiet else ""
+        html = "" if is_quiet else aside_html(text)
         self.shell.display_pub.publish({"text/plain": text, "text/html": html, MIME: record}, {})
 
 

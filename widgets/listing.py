@@ -20,7 +20,18 @@ _MAX_WIDTH = 400
 _MIN_SUPPORT = 3
 _MIN_FOLDED = 6
 _VISIBLE_LINES = 20
-_PANE = "margin:0;overflow:auto;max-height:387px;white-space:pre;font-size:12px"
+_TITLES = {
+    "python": "Python", "rust": "Rust", "cuda": "CUDA C", "metal": "Metal", "triton": "Triton",
+    "ttir": "Triton IR", "ttgir": "Triton GPU IR", "spirv": "SPIR-V", "llvm": "LLVM IR",
+    "asm": "Assembly",
+}  # fmt: skip
+_PURPOSES = {
+    "ptx": "NVIDIA's portable assembly", "sass": "NVIDIA's machine code",
+    "ir": "kaio_nb's own form", "llvm": "for the CPU", "asm": "this CPU's machine code",
+    "wgsl": "for WebGPU", "spirv": "for Vulkan", "cuda": "for NVIDIA GPUs", "hip": "for AMD GPUs",
+    "metal": "for Apple GPUs", "amdgcn": "AMD's machine code",
+}  # fmt: skip
+_PANE = "margin:0;overflow:auto;max-height:387px;white-space:pre-wrap;font-size:12px"
 _LIT = "background:var(--kn-lit);box-shadow:inset 3px 0 var(--kn-accent);--kn-snap:start"
 
 _Links = dict[tuple[Source, int], int]
@@ -45,7 +56,7 @@ def code_html(
         is_ptx = listing.language == "ptx"
         switches = _switch("explain") if is_ptx else ""
         if any(line.check for line in abridged(listing)[0]):
-            switches += _switch("hide checks")
+            switches += _switch("hide safety checks")
         panes += _pane("kn-target", _title(target), switches, _listing_rows(listing, links))
     selectors = ",".join(
         f".kn-code:has(.k{link}:is(:hover,:focus)) .k{link}" for link in links.values()
@@ -58,7 +69,7 @@ def code_html(
         hint = f"<div class=kn-hint><small>{hint}</small></div>"
     return (
         f'{style}<div class=kn-code style="margin:8px 0">'
-        f'<div class=kn-panes style="display:flex;gap:12px">{panes}</div>{hint}</div>'
+        f'<div class=kn-panes style="display:flex;flex-wrap:wrap;gap:12px">{panes}</div>{hint}</div>'
     )
 
 
@@ -74,13 +85,15 @@ def abridged(listing: Listing) -> tuple[tuple[Line, ...], str]:
         return lines[:MAX_LINES], f"… and {len(lines) - MAX_LINES:,} more lines"
     if len(lines) - end < _MIN_SUPPORT:
         return lines, ""
-    return lines[:end], f"… and {len(lines) - end} lines for the runtime, which emit() includes"
+    return lines[:end], f"… and {len(lines) - end} more lines, which only report errors and prints"
+
+
+def target_label(name: str) -> str:
+    return f"{_title(name)}: {_PURPOSES[name]}" if name in _PURPOSES else _title(name)
 
 
 def _title(name: str) -> str:
-    titles = {"python": "Python", "rust": "Rust", "cuda": "CUDA C", "metal": "Metal"}
-    titles |= {"triton": "Triton", "ttir": "Triton IR", "ttgir": "Triton GPU IR"}
-    return titles.get(name, "SPIR-V" if name == "spirv" else name.upper())
+    return _TITLES.get(name, name.upper())
 
 
 def _switch(label: str) -> str:
@@ -90,8 +103,10 @@ def _switch(label: str) -> str:
 
 
 def _pane(kind: str, title: str, switches: str, rows: str) -> str:
+    """The panes stack where there is no room for both."""
+    width = 300 if kind == "kn-source" else 460
     return (
-        f'<div class={kind} style="width:50%;min-width:0">'
+        f'<div class={kind} style="width:{width}px;flex-grow:1;min-width:0">'
         f"<div class=kn-caption><b>{escape(title)}</b>{switches}</div>"
         f'<pre tabindex=0 aria-label="{escape(title)}" style="{_PANE}"><div>{rows}</div></pre>'
         "</div>"
@@ -154,7 +169,7 @@ def _listing_rows(listing: Listing, links: _Links) -> str:
     work = (n for n, line in enumerate(lines) if line.span.line and line.text.lstrip()[:1] != ".")
     first = next(work, 0)
     if first > _MIN_FOLDED and len(rows) > _VISIBLE_LINES:
-        summary = f"<summary><font color={GREY}>header: {first} lines</font></summary>"
+        summary = f"<summary><font color={GREY}>{first} lines of declarations</font></summary>"
         rows[:first] = [f"<details>{summary}{''.join(rows[:first])}</details>"]
     return "".join(rows) + _break(remark)
 

@@ -9,6 +9,7 @@ from html import escape
 from importlib.resources import files
 from urllib.parse import quote
 
+ASLEEP = "Run the cell to use the controls."
 _UNSAFE = frozenset('<>#&"\\$`{}')
 _BEYOND_ASCII = re.compile(r"[^ -~]")
 
@@ -30,6 +31,19 @@ def card(*sections: str, styled: bool = True) -> str:
     )
 
 
+def saved_html(html: str, plain: str) -> str:
+    """An output that also reads well once nbconvert has sanitized it, as `plain` text.
+
+    That sanitizer prints the tags that it refuses, and drops inline styles. With those gone, the
+    class hides `html`, since the exported page's own style sheet has it, and `plain` appears.
+    """
+    return (
+        f'<div class="jp-id-narrow kn-saved" style="display:block">{html}'
+        f'<div class=kn-reopened style="display:none">{ASLEEP}</div></div>'
+        f'<pre style="display:none">{escape(plain, quote=False)}</pre>'
+    )
+
+
 def warning_html(text: str, mark: str = "⚠") -> str:
     """The first line is prose. Any others are an excerpt of source, and keep their spacing."""
     first, _, rest = text.partition("\n")
@@ -40,6 +54,12 @@ def warning_html(text: str, mark: str = "⚠") -> str:
 def note_html(html: str) -> str:
     """A line of small print, or nothing where there is nothing to say."""
     return f"<div><small>{html}</small></div>" if html else ""
+
+
+def aside_html(text: str) -> str:
+    """Small print outside a card, in the few tags that every sanitizer allows."""
+    rows = "".join(f"<div>{prose_html(line)}</div>" for line in text.splitlines())
+    return f'<div style="font-size:12px;opacity:0.72">{rows}</div>' if rows else ""
 
 
 def prose_html(text: str) -> str:

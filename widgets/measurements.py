@@ -14,13 +14,15 @@ from kaio_nb.measure.shown import amount_text, time_text
 from kaio_nb.measure.space import label, value_text
 from kaio_nb.measure.tracing import Trace
 from kaio_nb.measure.tuning import Tuning
+from kaio_nb.runtime.shape import in_words
 
-from .markup import card, note_html, table_html
+from .markup import card, note_html, prose_html, table_html
 from .pictures.drawing import (
     ALERT,
     BLANK,
     CHARACTER,
     FAINT,
+    INK,
     MIXED,
     PALETTE,
     Canvas,
@@ -38,6 +40,9 @@ _MOST_BARS, _MOST_REJECTED = 32, 12
 _BAR = 100
 _SCALED = "~ marks a count that was scaled up from a sample of the blocks."
 _UNCOUNTED = "Counts are missing where a launch faults, or takes too long to simulate."
+_SPREAD = "Each time is a median, and about half of the runs were within the ± of it."
+_REMEMBERED = "These times were kept from an earlier run."
+_AFRESH = "To measure afresh, write `--retune` for `--tune`, or call a tuned kernel's `.tune(...)`."
 _FILLS = {
     "compile": PALETTE[1], "pass": PALETTE[3], "copy": PALETTE[2], "launch": MIXED,
     "kernel": STRONG,
@@ -50,6 +55,7 @@ class Bar(NamedTuple):
     size: float
     text: str
     fill: str = PLAIN
+    spread: float = 0.0
 
 
 def measurement_html(result: Measurement) -> str:
@@ -70,13 +76,17 @@ def progress_html(title: str, step: str, done: int, steps: int) -> str:
 
 
 def _benchmark_sections(result: Benchmark) -> list[str]:
-    grid, block = (shape_text(shape, "\u00d7") for shape in (result.grid, result.block))
     rows = "".join(
         f"<tr><th>{name.capitalize()}</th><td>{escape(text)}</td></tr>"
         for name, text in result._rows()
     )
     return [
-        title(result.kernel, f"grid {grid} · block {block}", result.backend, result.device),
+        title(
+            result.kernel,
+            in_words(result.grid, result.block),
+            result.backend,
+            result.device,
+        ),
         f"<div class=kn-beside><table class=kn-table>{rows}</table>{_roofline(result)}</div>",
     ]
 
@@ -128,29 +138,30 @@ def _decades(low: float, high: float) -> tuple[int, int]:
 
 
 def _tuning_sections(result: Tuning) -> list[str]:
+    best = result.best
     timed = [
-        (trial.seconds, trial.candidate) for trial in result.trials if trial.seconds is not None
+        (
+            Bar(
+                t.seconds, f"{t.time}, {remark}", STRONG if t.candidate is best else PLAIN, t.spread
+            ),
+            t.candidate,
+        )
+        for t, remark in zip(result.trials, result._remarks(), strict=True)
+        if t.seconds is not None
     ]
-    fastest = sorted(timed, key=lambda pair: pair[0])[:_MOST_BARS]
+    fastest = sorted(timed, key=lambda pair: pair[0].size)[:_MOST_BARS]
     shown = fastest if len(timed) > _MOST_BARS else timed
-    least, best = fastest[0]
-    bars = [
-        Bar(seconds, f"{time_text(seconds)}, fastest", STRONG)
-        if candidate is best
-        else Bar(seconds, f"{time_text(seconds)}, {seconds / (least or 1):.2f}\u00d7", PLAIN)
-        for seconds, candidate in shown
-    ]
     canvas = Canvas()
     # Long labels are cut short, so they leave out what the candidates have in common.
     varied = [n for n in best if len({value_text(c[n]) for _, c in shown}) > 1] or best
     labels = [label({name: c[name] for name in varied}) for _, c in shown]
-    _draw_bars(canvas, _draw_labels(canvas, labels), 300, bars)
+    _draw_bars(canvas, _draw_labels(canvas, labels), 240, [bar for bar, _ in shown])
     about = f"{label(best)} is the fastest of {plural(len(result.trials), 'candidate')}"
     notes = [f"These are the {len(shown)} fastest."] * (len(shown) < len(timed))
-    notes += ["These times were kept from an earlier run."] * result.remembered
+    notes += [_SPREAD, *[_REMEMBERED] * result.remembered, _AFRESH]
     sections = [
         title(result.kernel, about, result.backend, result.device),
-        f"<div>{canvas.image(about)}{note_html(' '.join(notes))}</div>",
+        f"<div>{canvas.image(about)}{note_html(prose_html(' '.join(notes)))}</div>",
     ]
     rejected = [
         f"<div>Rejected <code>{escape(label(t.candidate))}</code>: {escape(t.rejected)}</div>"
@@ -166,7 +177,7 @@ def _comparison_sections(result: Comparison) -> list[str]:
     rows = result.rows
     first = next((row for row in rows if row.seconds is not None), rows[0])
     about = "the results agree" if result.agree else "the results do not agree"
-    headings = ["", "Grid", "Block", "Result", "Time", *map(_heading, COUNTS)]
+    headings = ["", "Blocks", "Threads per block", "Result", "Time", *map(_heading, COUNTS)]
     sections = [
         title("Comparison", about, result.backend, result.device),
         table_html(headings, [_cells(row, first) for row in rows]),
@@ -185,7 +196,8 @@ def _heading(count: str) -> str:
 
 
 def _cells(row: Row, first: Row) -> list[str]:
-    verdict = "reference" if row is first else "<span class=kn-good>✓&nbsp;agrees</span>"
+    verdict = "the reference" if row is first else "<span class=kn-good>✓&nbsp;agrees</span>"
+    failure = "faults" if row.seconds is None else "differs from the reference"
     time = "-" if row.seconds is None else time_text(row.seconds)
     if row.seconds and first.seconds and row is not first:
         ratio = first.seconds / row.seconds
@@ -194,9 +206,7 @@ def _cells(row: Row, first: Row) -> list[str]:
     return [
         f"<samp><b>{escape(row.name)}</b></samp>",
         *(shape_text(shape, "\u00d7") for shape in (row.grid, row.block)),
-        verdict
-        if row.agrees
-        else f"<b>✗&nbsp;{'faults' if row.seconds is None else 'differs'}</b>",
+        verdict if row.agrees else f"<b>✗&nbsp;{failure}</b>",
         time,
         *(count_text(getattr(row, count), row.exact) for count in COUNTS),
     ]
@@ -290,6 +300,10 @@ def _draw_bars(canvas: Canvas, left: float, width: float, bars: Sequence[Bar]) -
         if bar.size:
             end += max(2, width * bar.size / largest) + 5
             canvas.box(left, PITCH * row, end - left - 5, PITCH - 3, bar.fill)
+        if bar.spread:
+            reach, middle = min(width * bar.spread / largest, end - left - 5), PITCH * row + 7.5
+            canvas.path([(end - 5 - reach, middle), (end - 5 + reach, middle)], INK)
+            end += reach
         canvas.text(end, PITCH * row + 11, bar.text)
         right = max(right, end + CHARACTER * len(bar.text))
     return right

@@ -3,71 +3,94 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from kaio_nb.cell.view import Code, LaunchSummary, Run, Trial, describe, shape_text
+from kaio_nb.cell.view import Code, LaunchSummary, Preview, Run, Trial, describe
 from kaio_nb.measure.shown import time_text
+from kaio_nb.runtime import shape
 from kaio_nb.support.source import Source
 
+from . import VIEWS
+from .findings import findings_html, outcome_html
 from .highlight import terminal_text
-from .listing import abridged, code_html
+from .listing import MAX_LINES, abridged, code_html
 from .markup import card, note_html, prose_html, warning_html
 from .pictures import pictures
-from .pictures.drawing import choices, plural
-from .preview import preview_html, values_text
+from .pictures.drawing import choices
+from .preview import preview_html, table_text, values_text
+from .prints import prints_html
 
 if TYPE_CHECKING:
-    from kaio_nb.checker import Finding, Report
+    from kaio_nb.checker import Report
 
 
-def panel_html(run: Run, styled: bool = True) -> str:
-    code, folds = run.drawn or draw_ahead(run.code, run.report)
+def panel_html(run: Run, styled: bool = True, views: Collection[str] = VIEWS) -> str:
+    """The verdict and the result come first."""
+    code, folds = run.drawn or draw_ahead(run.code, run.report, views)
     return card(
-        f"<div>{_title(run)}{_bindings(run)}</div>",
+        "" if run.is_judged or not run.report else outcome_html(run.report),
+        findings_html(run.report) if run.report else "",
         *map(warning_html, run.warnings),
+        results_html(run.results),
+        f"<div>{_title(run)}{_bindings(run)}</div>",
         code,
-        _results(run),
         folds,
         _notes(run),
         styled=styled,
     )
 
 
-def draw_ahead(code: Code | None, report: Report | None) -> tuple[str, str]:
-    """The parts that need no result: the findings with the code, and the pictures."""
-    findings, folds = (findings_html(report), pictures_html(report)) if report else ("", "")
+def draw_ahead(code: Code | None, report: Report | None, views: Collection[str]) -> tuple[str, str]:
+    """The parts that need no result: the code, and the pictures."""
+    folds = pictures_html(report, views) if report else ""
     if code is None:
-        return findings, folds
+        return "", folds
     flagged = flagged_lines(report, code.source) if report else ()
     listing = code_html(code.source, code.language, code.listing, code.target, flagged, code.lines)
-    return findings + listing, folds
+    return listing, folds
 
 
 def trial_html(trial: Trial) -> str:
     run = trial.run
-    mark = "<b>≠ Differs.</b>" if trial.differs else "<b class=kn-good>= Same result.</b>"
-    timing = _where(run.launch) if run.launch else ""
-    shape = launch_text(run.launch) if run.launch else ""
-    sections = [
-        f"<div{' class=kn-warning' * trial.differs}>"
-        f"<div class=kn-title><span>{mark} {escape(trial.verdict)}</span>{timing}</div>"
-        f"<div class=kn-title><code class=kn-line>{escape(trial.line)}</code>"
-        f"<span>{shape}</span></div></div>",
+    assert run.launch
+    mark = (
+        "≠ Not the same as the cell's result." if trial.differs else "= Same as the cell's result."
+    )
+    about = f"{launch_text(run.launch)}. It ran on copies, so your arrays have not changed."
+    return card(
+        f"<div{' class=kn-warning' * trial.differs}><div class=kn-title>"
+        f"<span><b>{mark}</b> {escape(trial.verdict)}</span>{_where(run.launch)}</div>"
+        f"{note_html(about)}</div>",
         *map(warning_html, run.warnings),
         findings_html(run.report) if run.report else "",
-        f"<div><pre class=kn-text>{escape(trial.prints)}</pre></div>" if trial.prints else "",
-        _results(run),
+        prints_html(trial.prints),
+        results_html(run.results),
+        _settings_html(trial.line),
         _notes(run),
-    ]
-    return card(*sections, styled=False)
+        styled=False,
+    )
+
+
+def _settings_html(line: str) -> str:
+    """The editor extension works the button. Without it, the style sheet shows the words."""
+    if not line:
+        return note_html("To use these settings in the cell, change the launch that it makes.")
+    return (
+        f'<div class=kn-settings><button data-kaio-line="{escape(line)}">'
+        "Write these settings into the cell</button>"
+        "<span>To use these settings, copy this over the cell's first line:</span> "
+        f"<code class=kn-line>{escape(line)}</code></div>"
+    )
 
 
 def launch_text(launch: LaunchSummary) -> str:
-    grid, block = (shape_text(shape, "\u00d7") for shape in (launch.grid, launch.block))
-    threads = plural(math.prod(launch.grid) * math.prod(launch.block), "thread")
-    return f"grid {grid}{' (inferred)' * launch.inferred} · block {block} · {threads}"
+    blocks, threads = math.prod(launch.grid), math.prod(launch.block)
+    text = shape.in_words(launch.grid, launch.block)
+    if blocks == 1:
+        return text
+    return f"{text}: {blocks * threads:,} in all{', enough for the data' * launch.inferred}"
 
 
 def _title(run: Run) -> str:
@@ -88,12 +111,12 @@ def _ran(launch: LaunchSummary) -> str:
 
 def _bindings(run: Run) -> str:
     chips = " ".join(f"<code>{escape(binding)}</code>" for binding in run.bindings)
-    checked = f" <span class=kn-aside>{coverage_html(run.report)}</span>" if run.report else ""
-    return f"<div class=kn-title><span class=kn-bindings>{chips}</span>{checked}</div>"
+    return f"<div class=kn-bindings>{chips}</div>"
 
 
-def _results(run: Run) -> str:
-    previews = "".join(preview_html(r.name, r.array, r.remark) for r in run.results)
+def results_html(results: Sequence[Preview], full: bool = False) -> str:
+    """`full` images keep every pixel, and are too large to save in a notebook."""
+    previews = "".join(preview_html(result, full) for result in results)
     return f"<div>{previews}</div>" if previews else ""
 
 
@@ -102,37 +125,14 @@ def _notes(run: Run) -> str:
     return f"<div>{notes}</div>" if notes else ""
 
 
-def findings_html(report: Report) -> str:
-    findings = (warning_html(str(finding)) for finding in report.findings)
-    return "".join([*findings, notes_html(report.notes)])
-
-
-def notes_html(notes: Sequence[Finding]) -> str:
-    return "".join(warning_html(str(note), "Note") for note in notes)
-
-
-def coverage_html(report: Report) -> str:
-    if not (report.findings or report.conclusive):
-        tag = "b" if report.never_ends else "small"
-        return f"<{tag}>{escape(report.verdict)}</{tag}>"
-    mark = "" if report.findings else "<span class=kn-good>✓ No problems found.</span> "
-    return f"{mark}<small>{escape(report.summary)}</small>"
-
-
-def report_html(report: Report, name: str = "") -> str:
-    """A report that stands alone. `name` says whose it is."""
-    whose = f"<b><samp>{escape(name)}</samp></b> " if name else ""
-    return f"<div>{whose}{coverage_html(report)}</div>{findings_html(report)}"
-
-
 def flagged_lines(report: Report, source: Source) -> set[int]:
     findings = (finding for finding in report.findings if finding.span.source == source)
     return {line for finding in findings for line in (finding.line, finding.other_line) if line}
 
 
-def pictures_html(report: Report, full: bool = False) -> str:
+def pictures_html(report: Report, views: Collection[str] = VIEWS, full: bool = False) -> str:
     """A saved panel has short pictures, folded. `full` ones start with the first open."""
-    drawn = [(escape(title), f"<div>{html}</div>") for title, html in pictures(report, full)]
+    drawn = [(escape(title), f"<div>{html}</div>") for title, html in pictures(report, full, views)]
     folds = choices(drawn, chosen=0 if full else -1)
     return f"<div class=kn-pictures>{folds}</div>" if folds else ""
 
@@ -143,10 +143,27 @@ def summary_text(run: Run) -> str:
     lines = [f"{run.name}: {about}"]
     lines += [f"  {binding}" for binding in run.bindings]
     lines += run.warnings
-    if run.report:
+    if run.report and not run.is_judged:
         lines.append(str(run.report))
     lines += [f"{r.name}: {describe(r.array)} = {values_text(r.array)}" for r in run.results]
     return "\n".join([*lines, *run.notes])
+
+
+def export_text(run: Run) -> str:
+    """All of a panel that text can hold, in its order."""
+    parts = [str(run.report)] if run.report and not run.is_judged else []
+    parts += run.warnings
+    parts += [f"{r.name}: {describe(r.array)} = {table_text(r.array)}" for r in run.results]
+    about = f"{launch_text(run.launch)}, {_ran(run.launch)}" if run.launch else run.status
+    parts.append("\n  ".join([f"{run.name}: {about}", *run.bindings]))
+    if code := run.code:
+        numbered = enumerate(code.source.lines[:MAX_LINES], 1)
+        source = "\n".join(f"{n:>3}  {line}" for n, line in numbered if line.strip())
+        parts.append(f"Source\n{source}")
+    if code and code.listing:
+        shown, remark = abridged(code.listing)
+        parts.append("\n".join([code.target.upper(), *(line.text for line in shown), remark]))
+    return "\n\n".join([*parts, *run.notes])
 
 
 def terminal_panel(run: Run, coloured: bool) -> str:

@@ -1,14 +1,11 @@
-"""A preview of an array: its values, an image or a plot, in a bounded number of bytes.
+"""A preview of an array: its values, a plot or an image, in a bounded number of bytes.
 
 Pictures are `<img>` tags with data URLs, which an untrusted notebook shows too.
 """
 
 from __future__ import annotations
 
-import base64
 import math
-import struct
-import zlib
 from html import escape
 from typing import Any
 
@@ -16,22 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaio_nb.cell.recording.fingerprint import Array
-from kaio_nb.cell.view import describe, is_photograph
+from kaio_nb.cell.view import Preview, describe, is_image
 
 from .highlight import BLUE, GREY
+from .images import images_html, not_finite, reals, scaled, value_range
 from .markup import note_html, svg_url
 
 _MAX_VALUES = 32
 _MAX_TABLE = (12, 12)
-_PHOTO_SIDE = 256
-_HEAT_SIDE = 160
 _PLOT_WIDTH, _PLOT_HEIGHT = 360, 96
 _PLOT_SAMPLES = 1 << 20
-# From dark blue to yellow, rising in lightness so that it also reads in grey.
-_COLOUR_MAP = np.array(
-    [(24, 28, 84), (40, 92, 160), (46, 160, 152), (158, 208, 96), (252, 236, 140)]
-)
-_NOT_FINITE = (232, 48, 128)
 
 
 def values_text(array: Array) -> str:
@@ -42,53 +33,52 @@ def values_text(array: Array) -> str:
     return "[" + ", ".join([*map(_number, head), "…", *map(_number, tail)]) + "]"
 
 
-def preview_html(name: str, array: Array, remark: str = "") -> str:
-    caption = f"<b>{escape(name)}</b> <small>{describe(array)} {escape(remark)}</small>"
+def table_text(array: Array) -> str:
+    """Every value, where the panel shows them all."""
+    array = np.atleast_1d(array.squeeze())
+    if not (array.size and _is_table(array)):
+        return values_text(array)
+    rows = [list(map(_number, row)) for row in np.atleast_2d(array)]
+    width = max(len(cell) for row in rows for cell in row)
+    return "".join("\n  " + "  ".join(cell.rjust(width) for cell in row) for row in rows)
+
+
+def preview_html(view: Preview, full: bool = False) -> str:
     return (
-        '<div class=kn-result style="display:inline-block;vertical-align:top;margin:6px 24px 0 0">'
-        f"<div>{caption}</div>{_body(name, array)}</div>"
+        '<div class=kn-result style="display:inline-block;vertical-align:top;max-width:100%;'
+        f'margin:6px 24px 0 0"><div><b>{escape(view.name)}</b> '
+        f"<small>{describe(view.array)} {escape(view.remark)}</small></div>{_body(view, full)}</div>"
     )
 
 
-def _body(name: str, array: Array) -> str:
-    if array.size == 0:
+def _is_table(array: Array) -> bool:
+    if array.ndim == 2:
+        return all(n <= most for n, most in zip(array.shape, _MAX_TABLE, strict=True))
+    return array.ndim == 1 and array.size <= _MAX_VALUES
+
+
+def _body(view: Preview, full: bool) -> str:
+    if view.array.size == 0:
         return "<small>empty</small>"
-    array = np.atleast_1d(array.squeeze())
-    if array.ndim == 1 and array.size <= _MAX_VALUES:
-        return _table(array[None, :], indexed=array.size > 1)
-    if array.ndim == 2 and all(n <= most for n, most in zip(array.shape, _MAX_TABLE, strict=True)):
-        return _table(array, indexed=True)
+    array = np.atleast_1d(view.array.squeeze())
+    if _is_table(array):
+        return _table(np.atleast_2d(array), indexed=array.size > 1)
     values = f"<div><samp>{values_text(array)}</samp></div>"
     if array.ndim == 1:
-        return _plot(name, array) + values
-    if is_photograph(array):
-        return _photograph(name, array)
+        return _plot(view.name, array) + values
+    if is_image(view.array):
+        return images_html(view, full) + values
     corner = ", ".join(["0"] * (array.ndim - 2))
-    plane = array[(0,) * (array.ndim - 2)]
-    return _heat_map(name, plane, f"[{corner}] only, " if corner else "") + values
+    if corner and not is_image(array):
+        values = note_html(f"Only [{corner}] is drawn.") + values
+        array = array[(0,) * (array.ndim - 2)]
+    return images_html(Preview(view.name, array), full) + values
 
 
 def _number(value: Any) -> str:
     if isinstance(value, (np.integer, np.bool_)):
         return str(value)
     return f"{complex(value) if np.iscomplexobj(value) else float(value):.6g}"
-
-
-def _reals(array: Array) -> NDArray[np.float64]:
-    """Complex numbers are drawn by their magnitude."""
-    with np.errstate(all="ignore"):
-        return (np.abs(array) if np.iscomplexobj(array) else array).astype(np.float64)
-
-
-def _scaled(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.float64]:
-    """From 0 at `low` to 1 at `high`. Halving first keeps the widest range finite."""
-    with np.errstate(all="ignore"):
-        return np.clip(np.nan_to_num((values / 2 - low / 2) / (high / 2 - low / 2 or 1)), 0, 1)
-
-
-def _range(values: NDArray[np.float64]) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
 
 
 def _table(rows: Array, indexed: bool) -> str:
@@ -104,8 +94,8 @@ def _table(rows: Array, indexed: bool) -> str:
 def _plot(name: str, array: Array) -> str:
     """Each column of pixels spans the lowest to the highest of its elements."""
     step = math.ceil(array.size / _PLOT_SAMPLES)
-    values = _reals(array[::step])
-    low, high = _range(values)
+    values = reals(array[::step])
+    low, high = value_range(values)
     bars = array.dtype.kind in "iub" and array.size <= _PLOT_WIDTH
     if bars:
         low, high = min(low, 0), max(high, 0)
@@ -115,7 +105,7 @@ def _plot(name: str, array: Array) -> str:
 
     def heights(of: NDArray[np.float64]) -> list[int]:
         """In tenths of a pixel."""
-        tenths = 10 * (6 + _PLOT_HEIGHT * (1 - _scaled(of, low, high)))
+        tenths = 10 * (6 + _PLOT_HEIGHT * (1 - scaled(of, low, high)))
         return list(tenths.round().astype(int).tolist())
 
     tops = heights(np.fmax.reduceat(values, starts))
@@ -139,72 +129,5 @@ def _plot(name: str, array: Array) -> str:
         f"<text x='{width - 4}' y='{height - 3}'>{array.size - 1}</text></svg>"
     )
     label = f"Plot of {name}, from {low:.4g} to {high:.4g}"
-    remarks = filter(None, [f"1 element in {step} drawn" * (step > 1), _not_finite(values)])
+    remarks = filter(None, [f"1 element in {step} drawn" * (step > 1), not_finite(values)])
     return f'<img alt="{escape(label)}" src="{svg_url(svg)}">' + note_html(", ".join(remarks))
-
-
-def _not_finite(values: NDArray[np.float64]) -> str:
-    return "" if np.isfinite(values).all() else "holds NaN or inf"
-
-
-def _sampled(array: Array, side: int) -> NDArray[np.float64]:
-    step = math.ceil(max(array.shape[:2]) / side)
-    return _reals(array[::step, ::step])
-
-
-def _photograph(name: str, array: Array) -> str:
-    values = _sampled(array if array.ndim == 2 else array[:, :, :3], _PHOTO_SIDE)
-    low, high = _range(values)
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1.001 and array.dtype.kind not in "iu" else 255
-    pixels = (_scaled(values, low, high) * 255).round().astype(np.uint8)
-    return _image(f"{name} as an image", pixels, _PHOTO_SIDE) + note_html(_not_finite(values))
-
-
-def _heat_map(name: str, array: Array, which: str) -> str:
-    values = _sampled(array, _HEAT_SIDE)
-    low, high = _range(values)
-    levels = 32
-    stops = np.linspace(0, levels - 1, len(_COLOUR_MAP))
-    ramp = np.stack(
-        [np.interp(np.arange(levels), stops, channel) for channel in _COLOUR_MAP.T], axis=1
-    )
-    palette = np.vstack([ramp, _NOT_FINITE]).astype(np.uint8)
-    pixels = (_scaled(values, low, high) * (levels - 1)).round().astype(np.uint8)
-    pixels[~np.isfinite(values)] = levels
-    key = f"{which}dark {low:.4g} to light {high:.4g}"
-    if remark := _not_finite(values):
-        key += f", {remark} (pink)"
-    return _image(f"{name} as a heat map", pixels, _HEAT_SIDE, palette.tobytes()) + note_html(key)
-
-
-def _image(label: str, pixels: NDArray[np.uint8], side: int, palette: bytes = b"") -> str:
-    height, width = pixels.shape[:2]
-    zoom = max(1, side // max(height, width))
-    data = base64.b64encode(_png(pixels, palette)).decode()
-    return (
-        f'<img alt="{escape(label)}" width={max(width * zoom, 16)} height={max(height * zoom, 16)} '
-        f'class=kn-image src="data:image/png;base64,{data}">'
-    )
-
-
-def _png(pixels: NDArray[np.uint8], palette: bytes) -> bytes:
-    """Grey, RGB or indexed. Each row is stored as its difference from the row above."""
-    height, width = pixels.shape[:2]
-    rows = pixels.reshape(height, -1)
-    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
-    filtered[:, 0] = 0 if palette else 2
-    filtered[:, 1:] = rows
-    if not palette:
-        filtered[1:, 1:] -= rows[:-1]
-    colour_type = 3 if palette else 2 if pixels.ndim == 3 else 0
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0),
-        *([b"PLTE" + palette] if palette else []),
-        b"IDAT" + zlib.compress(filtered.tobytes(), 4),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from kaio_nb.cell.view import ProgramView
 from kaio_nb.measure.shown import time_text
 
-from .markup import card, note_html, prose_html, warning_html
+from .findings import ALL_CLEAR, finding_html
+from .markup import card, note_html, prose_html
 from .pictures.drawing import plural
 
 if TYPE_CHECKING:
@@ -25,15 +26,15 @@ def program_html(view: ProgramView) -> str:
     result = view.result
     names = {finding.span.source.name for finding in (*result.findings, *result.notes)}
 
-    def text(finding: Finding) -> str:
+    def file(finding: Finding) -> str:
         is_elsewhere = finding.line and names - {"cell.cu", "<kernel>"}
-        return f"{finding.span.source.name}: {finding}" if is_elsewhere else str(finding)
+        return finding.span.source.name if is_elsewhere else ""
 
     remarks = [*(result.gaps if result.findings else ()), *result.remarks]
     return card(
         _heading(result),
-        *(warning_html(text(finding)) for finding in result.findings),
-        *(warning_html(text(note), "Note") for note in result.notes),
+        *(finding_html(finding, file=file(finding)) for finding in result.findings),
+        *(finding_html(note, is_note=True, file=file(note)) for note in result.notes),
         _timeline(result, view.panels),
         f"<div>{''.join(note_html(prose_html(r)) for r in remarks)}</div>" * bool(remarks),
     )
@@ -44,7 +45,7 @@ def _heading(result: ProgramResult) -> str:
     if result.findings:
         verdict = f"<strong>{verdict}</strong>"
     elif not (result.gaps or result.exit_status):
-        verdict = f"<span class=kn-good>✓ {verdict}</span>"
+        verdict = ALL_CLEAR
     facts = [f"exit status {result.exit_status}"]
     if result.backend != "native":
         facts.append(

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kaio_nb.cell.view import describe
+from kaio_nb.checker import Finding
 from kaio_nb.exercises.budgets import MEANINGS
 
+from . import VIEWS
+from .findings import finding_html, notes_html
 from .markup import card, note_html, prose_html, warning_html
-from .panel import notes_html, pictures_html
+from .panel import pictures_html
 from .pictures.elements import example_html, mismatch_html
 
 if TYPE_CHECKING:
@@ -25,7 +29,7 @@ _MARKS = {
 }
 
 
-def verdict_html(verdict: Verdict, explained: bool = True) -> str:
+def verdict_html(verdict: Verdict, explained: bool = True, views: Collection[str] = VIEWS) -> str:
     """Unless `explained`, the problems are only drawn, since an error puts them in words."""
     trial = verdict.last
     sections = [
@@ -40,11 +44,14 @@ def verdict_html(verdict: Verdict, explained: bool = True) -> str:
     elif verdict.state == "not started":
         sections.append(f"<div>{_statement(trial.case)}{example_html(trial.case)}</div>")
     else:
-        sections += map(warning_html, trial.problems if explained else ())
+        sections += [
+            finding_html(problem) if isinstance(problem, Finding) else warning_html(str(problem))
+            for problem in (trial.problems if explained else ())
+        ]
         sections.append(notes_html(verdict.notes if explained else ()))
         sections += [f"<div>{mismatch_html(trial.case, one)}</div>" for one in trial.mismatches]
         if trial.report and not trial.is_sound:
-            sections.append(pictures_html(trial.report))
+            sections.append(pictures_html(trial.report, views))
     if explained and trial.prints and not trial.is_sound:
         sections.append(f"<div><pre class=kn-text>{escape(trial.first_prints)}</pre></div>")
     return card(*sections)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib.util
 import os
 import re
 import sys
@@ -53,6 +54,15 @@ def candidates(name: str | None) -> Iterator[Backend]:
         if backend.is_gpu:
             yield backend
     yield backends.get("cpu")
+
+
+def is_absent(name: str) -> bool:
+    """Whether it surely cannot run here, as far as is known without starting an unused driver."""
+    if name in ("wgpu", "vulkan", "metal"):
+        is_foreign = name == "metal" and sys.platform != "darwin"
+        return is_foreign or importlib.util.find_spec("wgpu") is None
+    is_asked_anyway = requested(None) == "auto" or not _may_have_a_gpu()
+    return name in backends.GPUS and is_asked_anyway and not backends.describe(name).available
 
 
 @cache

@@ -5,7 +5,6 @@ Which launches are checked depends on their sizes and their order, and never on 
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +16,7 @@ from kaio_nb.backends.devices import synchronize
 from kaio_nb.cell.copies import Copier, NoRoom
 from kaio_nb.cell.recording import journal
 from kaio_nb.runtime import shape
-from kaio_nb.runtime.call import ASKED_CHECK_FACTOR, Call
+from kaio_nb.runtime.call import ASKED_CHECK_FACTOR, Call, replan, show_prints
 from kaio_nb.runtime.dispatch import Dispatcher
 from kaio_nb.runtime.signatures import cost_of, history_of, signature_of
 from kaio_nb.runtime.snapshot import changing_arrays
@@ -99,7 +98,7 @@ class Checks:
         compiled, signature = call.binding.compiled, signature_of(call)
         account = self._accounts[call.kernel]
         account.checked |= {(compiled, signature), (compiled, signature.pattern)}
-        if report and report.findings:
+        if report and report.stops:
             account.findings.update(_places(report))
             account.is_unsettled = True
         else:
@@ -140,7 +139,7 @@ def _name(call: Call) -> str:
 
 
 def _places(report: Report) -> list[Hashable]:
-    return [(finding.kind, finding.line) for finding in report.findings]
+    return [(finding.kind, finding.line) for finding in report.stops]
 
 
 def checked_call(call: Call, options: Options | Settings) -> tuple[Call, Report | None, list[str]]:
@@ -166,6 +165,10 @@ def checked_call(call: Call, options: Options | Settings) -> tuple[Call, Report 
         except MemoryError:
             return call, None, ["Not checked: there is too little memory."]
     journal.remember(call, report)
+    if report.findings or call.binding.compiled.has_breakpoint:
+        from kaio_nb.runtime.debugging import explained
+
+        report = explained(call, report)
     is_risky = call.binding.compiled.lowered.native and (report.findings or report.never_ends)
     if is_risky or any(finding.kind in _STRAYS for finding in report.findings):
         call = replace(call, checked=True)
@@ -180,13 +183,11 @@ def raise_known_fault(call: Call, report: Report | None) -> None:
     faults = [f for f in report.findings if f.kind in _FAULTS] if report and call.checked else []
     if not faults:
         return
-    from kaio_nb.measure.dry_run import replan
-
     prints: list[str] = []
     try:
         replan(call, Copier().copy(changing_arrays(call))).run(out=prints.append)
     except KernelFault as fault:
-        sys.stdout.write("".join(prints))
+        show_prints("".join(prints))
         raise fault.with_traceback(None) from None  # IPython would keep the copies in its frames.
     except (NoRoom, MemoryError):
         first = faults[0]

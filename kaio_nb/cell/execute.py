@@ -22,7 +22,7 @@ from kaio_nb.cell.retention import Session
 from kaio_nb.cell.rollback import Rollback
 from kaio_nb.cell.shell import Shell
 from kaio_nb.cell.view import Run
-from kaio_nb.runtime.call import Call, Result
+from kaio_nb.runtime.call import Call, Result, replan
 from kaio_nb.runtime.snapshot import Snapshot, changing_arrays
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Launched:
     snapshot: Snapshot
     fingerprints: Mapping[str, Record]
     is_small: bool
+    is_written: bool
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ def execute(planned: Planned, rollback: Rollback, session: Session, shell: Shell
     snapshot = rollback.copier.snapshot(call, options.snapshot_bytes if has_controls else 0)
     if has_controls and not snapshot.can_restore:
         warnings.append(
-            "The arrays are too large to keep a copy of (see `KernelMagics.snapshot_bytes`): the "
-            "cell cannot be undone, and a re-run starts from the last run's output."
+            "The arrays are too large to keep a copy of (see `KernelMagics.snapshot_bytes`): they "
+            "cannot be reset, and other settings are tried on the last run's output."
         )
     before = snapshot.before
     if options.time and not snapshot.can_restore:
@@ -85,7 +86,16 @@ def execute(planned: Planned, rollback: Rollback, session: Session, shell: Shell
     session.note_outputs(call, written)
     checked_blocks = report.blocks_checked if report else 0
     is_small = check_seconds * math.prod(call.grid) < _SIMULATION_SECONDS * checked_blocks
-    launched = Launched(call, options, planned.constants, result, snapshot, fingerprints, is_small)
+    launched = Launched(
+        call,
+        options,
+        planned.constants,
+        result,
+        snapshot,
+        fingerprints,
+        is_small,
+        planned.is_written,
+    )
     notes = [*planned.notes, *notes, *listing_notes]
     run = Run(call.kernel.name, code, report=report, warnings=warnings, notes=notes, drawn=drawn)
     return Executed(launched, run, before, written)
@@ -108,7 +118,6 @@ def execute_quietly(planned: Planned, rollback: Rollback, shell: Shell, checks: 
 def benchmark(call: Call, before: Mapping[str, object]) -> Benchmark:
     """`before` has the arrays as they were, if the launch has changed them."""
     from kaio_nb.measure.benchmark import benchmark
-    from kaio_nb.measure.dry_run import replan
 
     return benchmark(replan(call, before))
 

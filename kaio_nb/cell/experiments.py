@@ -18,24 +18,27 @@ from kaio_nb.arrays.interop import identity
 from kaio_nb.cell import render, results
 from kaio_nb.cell.bind import load, value_text
 from kaio_nb.cell.checks import checked_call, compiling_meanwhile
+from kaio_nb.cell.debugging import no_copy
 from kaio_nb.cell.execute import Launched
 from kaio_nb.cell.line import normal
 from kaio_nb.cell.owners import Owner, arrays_among, find_owner
 from kaio_nb.cell.parse import Options
 from kaio_nb.cell.plan import front_code, listed, listing_of, ptx_cell
+from kaio_nb.cell.previews import previews, previews_of
 from kaio_nb.cell.recording.fingerprint import Array
 from kaio_nb.cell.recording.version_1 import fingerprint
 from kaio_nb.cell.retention import Rerun, Session
 from kaio_nb.cell.undo import State, Undo, changed_since, quoted, require_owners, state_of
-from kaio_nb.cell.view import Code, Run, Settings, Timing, Trial, shape_text
+from kaio_nb.cell.view import Code, Preview, Run, Settings, Timing, Trial, is_image, shape_text
 from kaio_nb.measure.time_limit import time_limit
 from kaio_nb.runtime.call import Call
 from kaio_nb.support.errors import KernelError, LaunchError
 
 if TYPE_CHECKING:
-    from kaio_nb.checker import Report
+    from kaio_nb.checker import Finding, Report
+    from kaio_nb.debugger import Debugger
 
-_MAX_CONSTANTS = 12
+_MAX_NUMBERS = 12
 _MIN_SECONDS = 30
 _TIMED_RUNS = 3
 
@@ -76,6 +79,7 @@ class Experiments:
         }
         self._own_state = self._state(known) if launched.snapshot.can_restore else {}
         self._went_on = False
+        self.has_image = any(is_image(result.array) for result in run.results)
         undo.panels.add(self)
         if not launched.snapshot.can_restore:
             undo.drop("The arrays are too large to keep a copy of")
@@ -92,11 +96,18 @@ class Experiments:
     @property
     def settings(self) -> Settings:
         """Those of the cell's own launch."""
-        call, options, constants = self._cell.call, self._cell.options, self._cell.constants
-        editable = [n for n, v in constants.items() if n.isidentifier() and _is_plain(v)]
-        texts = {name: value_text(constants[name]) for name in editable[:_MAX_CONSTANTS]}
+        call, options = self._cell.call, self._cell.options
+        texts = dict(list(self._numbers().items())[:_MAX_NUMBERS])
         block = "" if self.language == "triton" else options.block or shape_text(call.block)
         return Settings(options.grid, block, call.backend.name, texts)
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        return self._run.report.stops if self._run.report else ()
+
+    @property
+    def views(self) -> Sequence[str]:
+        return self._cell.options.views
 
     @property
     def language(self) -> str:
@@ -137,31 +148,41 @@ class Experiments:
             result = call.run(out=prints.append)
 
         written = results.written_arrays(call, options.snapshot_bytes)
-        differences = self._differences(written, self._originals())
+        originals = self._originals()
+        differences = self._differences(written, originals)
         verdict = " ".join(difference.text for difference in differences if difference.text)
         differs = any(difference.matters for difference in differences)
         warnings = list(result.notes)
         if not self._cell.snapshot.can_restore:
-            warnings.append("This re-run started from the last run's output: no copy was kept.")
+            warnings.append("This started from the last run's output: no copy was kept.")
         elif not self._cell.snapshot.complete:
             notes.append("The inputs were too large to copy, so they were read as they are now.")
         if self._went_on:
-            warnings.append("This re-runs one launch, and not what the cell went on to do.")
+            warnings.append("This repeats one launch, and not what the cell went on to do.")
         run = Run(
             call.kernel.name,
             launch=render.summary(call, result),
-            results=[view for item in written.items() for view in render.previews_of(*item)],
+            results=previews(call, written, self._cell.snapshot.before, report, originals),
             report=report,
             warnings=warnings,
             notes=notes,
         )
         self._session.trial, self._last = Rerun(self, call, options, run), settings
-        verdict = verdict or "It ran on a private copy, and the notebook's arrays are untouched."
-        return Trial(run, options.text(), differs, verdict, "".join(prints))
+        line = "" if self._cell.is_written else options.text()
+        return Trial(run, line, differs, verdict, "".join(prints))
+
+    def results(self, settings: Settings) -> Sequence[Preview]:
+        """What a launch with these settings writes, beside what it started from."""
+        self._session.trial = None
+        call, options = self._plan(settings, private=True)
+        with self._time_limit():
+            call.run(out=len)
+        written = results.written_arrays(call, options.snapshot_bytes)
+        return previews(call, written, self._cell.snapshot.before, self._run.report)
 
     def keep(self) -> str:
         if self._last is None:
-            raise LaunchError("there is no re-run to keep")
+            raise LaunchError("there is no result to keep: try some settings first")
         self._require_own_result()
         if self._session.trial is None or self._session.trial.origin is not self:
             self.rerun(self._last)
@@ -170,7 +191,7 @@ class Experiments:
         cell, call, options = self._cell.call, trial.call, trial.options
         if unknown := [name for name in call.written if name not in cell.written]:
             raise LaunchError(
-                f"the re-run also writes {quoted(unknown)}, which the cell did not",
+                f"these settings also write {quoted(unknown)}, which the cell did not",
                 hint=f"to keep it, run the cell as `{options.text()}`",
             )
         # What only the cell wrote is, in the re-run, as it was before the cell.
@@ -180,11 +201,10 @@ class Experiments:
         self._own_state = self._state()
         if can_undo:
             self._undo.accept(self._own_state)
-        self._session.note_outputs(call, results.written_arrays(call, options.snapshot_bytes))
-        remark = (
-            "This shows the re-run that was kept. To get the same by running the cell, make its "
-            f"first line `{options.text()}`"
-        )
+        written = results.written_arrays(call, options.snapshot_bytes)
+        self._session.note_outputs(call, written)
+        how = "change its launch" if self._cell.is_written else f"start it with `{options.text()}`"
+        remark = f"This shows the result that you kept. For the cell to give the same, {how}"
         constants = {**self._cell.constants, **call.constants}
         self._show(
             replace(
@@ -193,12 +213,13 @@ class Experiments:
                 bindings=render.describe_bindings(
                     {**call.arguments, **constants}, options.bindings
                 ),
+                results=previews(call, written, self._cell.snapshot.before, trial.run.report),
                 warnings=[remark, *trial.run.warnings],
             )
         )
         if scratch := [name for name in cell.written if self._owners[name] is None]:
-            return f"The panel now shows the re-run. No notebook variable has {quoted(scratch)}."
-        return f"Kept: the re-run's result is now in {self._written_names()}."
+            return f"The panel now shows this result. No notebook variable has {quoted(scratch)}."
+        return f"Kept: this result is now in {self.written_names()}."
 
     def undo(self) -> str:
         return self._undo.apply()
@@ -210,7 +231,7 @@ class Experiments:
         shown = [
             view
             for name in call.written
-            for view in render.previews_of(name, np.asarray(call.arrays[name]), "(undone)")
+            for view in previews_of(name, np.asarray(call.arrays[name]), "(as before the cell ran)")
         ]
         self._show(replace(self._run, results=shown, warnings=[text]))
 
@@ -221,11 +242,9 @@ class Experiments:
         return Code(module.source, module.language, listing, target)
 
     def ptx_cell(self, settings: Settings | None) -> str:
-        """It has every check, unlike the launch's own PTX, since edits and new sizes need them."""
+        """With the listing that `code` gives. Our PTX reader adds bounds checks of its own."""
         call, options = self._plan(settings)
-        listing = call.kernel.listing(
-            "ptx", options.arch_of("ptx"), call.arguments, call.block, call.checked
-        )
+        listing = listing_of(listed(call, options, self._run.report), options, "ptx")
         options = options.describing(call, options.bindings, fix_grid=True)
         return ptx_cell(options, call.kernel, listing)
 
@@ -235,6 +254,7 @@ class Experiments:
         timings: list[Timing] = []
         for info in map(backends.describe, backends.REGISTRY):
             if not info.available:
+                timings.append(Timing(info.name, "", None, f"Cannot run here: {info.reason}."))
                 continue
             seconds, outcome = None, "Not run: simulating this launch may take minutes."
             if info.name != "sim" or self._cell.is_small or settings.backend == "sim":
@@ -246,10 +266,22 @@ class Experiments:
         return timings
 
     def report(self, settings: Settings) -> Report:
-        from kaio_nb.checker import DEFAULT_BUDGET
-
         self._session.trial = None
-        return self._plan(settings, private=True)[0].check(DEFAULT_BUDGET)
+        return _report(self._plan(settings, private=True)[0])
+
+    def debug(self, settings: Settings | None) -> tuple[Debugger, Sequence[Finding]]:
+        """Of the cell's own launch, or of one with these settings."""
+        from kaio_nb.runtime.debugging import debugger
+
+        if not self._cell.snapshot.can_restore:
+            raise no_copy()
+        call = self._plan(settings or self.settings, private=True)[0]
+        is_own = settings in (None, self.settings)
+        return debugger(call), self.findings if is_own else _report(call).stops
+
+    def written_names(self) -> str:
+        owners = ((name, self._owners[name]) for name in self._cell.call.written)
+        return quoted(list({owner.text if owner else name: 0 for name, owner in owners}))
 
     def _find_owners(self) -> None:
         call, bindings = self._cell.call, self._cell.options.bindings
@@ -258,23 +290,24 @@ class Experiments:
             self._owners[name] = owner or self._owners.get(name)
 
     def _require_own_result(self) -> None:
-        call, names = self._cell.call, self._written_names()
+        call, names = self._cell.call, self.written_names()
         require_owners(((call.arrays[n], self._owners[n]) for n in call.written), self._scope)
         if self._state() == self._own_state:
             return
         if not self._went_on:
-            raise changed_since(names, "Keep")
+            raise changed_since(names)
         raise LaunchError(
-            f"the cell went on to change {names} after this launch, and Keep would wipe that out",
-            hint="put these settings in the cell's launch; then undo the cell, and run it again",
+            f"the cell went on to change {names} after this launch, and this would wipe that out",
+            hint="put these settings in the cell's launch; then reset the arrays, and run it again",
         )
 
     def _state(self, known: State | None = None) -> State:
         return state_of((self._cell.call.arrays[name] for name in self._cell.call.written), known)
 
-    def _written_names(self) -> str:
-        owners = ((name, self._owners[name]) for name in self._cell.call.written)
-        return quoted(list({owner.text if owner else name: 0 for name, owner in owners}))
+    def _numbers(self) -> dict[str, str]:
+        """The text of each scalar argument and constant that a `name=` can set."""
+        values = {**self._cell.call.arguments, **self._cell.constants}
+        return {n: value_text(v) for n, v in values.items() if n.isidentifier() and _is_plain(v)}
 
     def _time_limit(self) -> AbstractContextManager[None]:
         """JupyterLab runs widget callbacks off the main thread, where Interrupt cannot reach."""
@@ -327,15 +360,15 @@ class Experiments:
         cell, options = self._cell, self._cell.options
         if settings is None:
             return cell.call, options
-        changed = {
-            name: text
-            for name, text in settings.constants.items()
-            if text != value_text(cell.constants[name])
-        }
+        own = self._numbers()
+        changed = {name: text for name, text in settings.numbers.items() if text != own[name]}
+        for name in (name for name, text in changed.items() if not text):
+            raise LaunchError(f"`{name}` has no value", hint=f"type one, such as {own[name]}")
         values = {name: options.evaluate(text, self._scope) for name, text in changed.items()}
-        constants = {**cell.constants, **values}
-        if self._kernel is None or self._kernel[0] != changed:
-            self._kernel = changed, self._compile(constants)
+        constants = {name: values.get(name, value) for name, value in cell.constants.items()}
+        compiled_in = {name: text for name, text in changed.items() if name in constants}
+        if self._kernel is None or self._kernel[0] != compiled_in:
+            self._kernel = compiled_in, self._compile(constants)
         given = {**options.given, "grid": True, "block": True}
         if settings.backend != cell.call.backend.name:
             given["backend"] = True
@@ -363,6 +396,13 @@ class Experiments:
         )
         module.hosted()
         return kernels[entry] if entry and kernel.name not in kernels else kernels[kernel.name]
+
+
+def _report(call: Call) -> Report:
+    from kaio_nb.checker import DEFAULT_BUDGET
+    from kaio_nb.runtime.debugging import explained
+
+    return explained(call, call.check(DEFAULT_BUDGET))
 
 
 def _is_plain(value: object) -> bool:

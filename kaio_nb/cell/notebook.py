@@ -8,18 +8,20 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
 
 from kaio_nb.api import Kernel
+from kaio_nb.cell.debugging import Replay
 from kaio_nb.cell.line import NAME, PREAMBLE, normal, with_gutter
 from kaio_nb.cell.parse import Options
 from kaio_nb.cell.retention import Session
 from kaio_nb.cell.run import Cell
-from kaio_nb.cell.shell import Shell
+from kaio_nb.cell.shell import Panel, Shell
 from kaio_nb.support.errors import CompileError, KernelError
 
 _DEFINED = re.compile(rf"(?:\bdef|\bfn|\bvoid|\.entry)\s+({NAME})")
+_MAX_DEBUGGERS = 32
 
 
-class Withdrawn:
-    """Stands where a kernel was, once its cell has failed to compile."""
+class KernelThatFailedToCompile:
+    """Stands where a kernel was. Any error that names a value's type shows this name."""
 
     def __init__(self, name: str, reason: str) -> None:
         self._name, self._reason = name, reason
@@ -27,13 +29,19 @@ class Withdrawn:
     def __repr__(self) -> str:
         return f"<kernel {self._name}, whose cell failed to compile>"
 
+    def __getattr__(self, name: str) -> NoReturn:
+        """Tools probe for all sorts of attributes, so only a kernel's own give its error."""
+        if name == "definition" or (hasattr(Kernel, name) and not name.startswith("_")):
+            self()
+        raise AttributeError(f"{self!r} has no {name}")
+
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise CompileError(
             f"{self._name} cannot run, because its cell failed to compile: {self._reason}",
-            hint="mend that cell and run it again",
+            hint="fix that cell and run it again",
         )
 
-    __getitem__ = launch = forall = check = emit = benchmark = __call__
+    __getitem__ = __call__
 
 
 class Notebook:
@@ -44,6 +52,7 @@ class Notebook:
         self._session = Session()
         # By the front end's id for the cell. Where it gives none, by the names that it defines.
         self._cells: dict[Hashable, Cell] = {}
+        self._debuggers: list[Panel] = []
 
     def run_cell(self, line: str, body: str, raw: str, cell_id: str | None) -> Any:
         """`raw` is the whole text of the notebook's cell that is running."""
@@ -61,6 +70,14 @@ class Notebook:
         self._cells[key] = cell
         return cell.run()
 
+    def show_debugger(self, replay: Replay) -> None:
+        """It belongs to no kernel cell, so it stays until there are many newer ones."""
+        self._debuggers.append(panel := self._shell.show_controls(replay))
+        self._session.retained[panel] = replay
+        if len(self._debuggers) > _MAX_DEBUGGERS:
+            self._session.retained.pop(oldest := self._debuggers.pop(0), None)
+            oldest.expire("Run the cell again to use the debugger.")
+
     def trim(self) -> None:
         """After any cell, since it may have deleted arrays that some controls still have."""
         self._session.trim(self._defaults.snapshot_bytes, self._shell.variables)
@@ -70,6 +87,8 @@ class Notebook:
         for key in list(self._cells) if cell_ids is None else cell_ids:
             if key in self._cells:
                 self._cells.pop(key).close()
+        while cell_ids is None and self._debuggers:
+            self._debuggers.pop().close()
 
     def _retire(self, key: Hashable, names: set[str]) -> set[str]:
         """Free the cell's earlier run. Gives the names that it defined."""
@@ -85,7 +104,7 @@ class Notebook:
         """The old version of a broken cell must not run in its place."""
         scope = self._shell.variables
         for name in names & scope.keys():
-            if isinstance(scope[name], (Kernel, Withdrawn)):
-                scope[name] = Withdrawn(name, error.message)
+            if isinstance(scope[name], (Kernel, KernelThatFailedToCompile)):
+                scope[name] = KernelThatFailedToCompile(name, error.message)
             elif scope[name] is self._session.helpers.pop(name, self):
                 del scope[name]

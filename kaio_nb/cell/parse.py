@@ -6,7 +6,7 @@ import ast
 import operator
 import re
 from argparse import ArgumentError, ArgumentParser
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, cast
@@ -52,7 +52,9 @@ class Options:
     quiet: bool
     time: bool
     tune: bool
+    retune: bool
     snapshot_bytes: int
+    views: Sequence[str]
 
     @classmethod
     def parse(cls, line: str, parser: ArgumentParser, defaults: object) -> Options:
@@ -71,6 +73,9 @@ class Options:
             raise line_error(message, line, line, _HELP) from None
         given = {name: value for name, value in vars(parsed).items() if value is not None}
         values = {f.name: given.get(f.name, getattr(defaults, f.name)) for f in fields(cls)[3:]}
+        values["tune"] |= values["retune"] and "tune" not in given
+        if "code" not in values["views"] and "show" not in given:
+            values["show"] = "none"
         return cls(line, bindings, given, **values)
 
     def evaluate(self, expression: str, scope: Mapping[str, Any]) -> Any:

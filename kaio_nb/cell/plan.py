@@ -21,7 +21,7 @@ from kaio_nb.frontends.triton import STAGES
 from kaio_nb.runtime.call import Call
 from kaio_nb.runtime.inference import ShapeNeeded
 from kaio_nb.runtime.specialiser import Specialiser
-from kaio_nb.support.errors import BackendUnavailable, LaunchError
+from kaio_nb.support.errors import BackendUnavailable, CompileError, LaunchError
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from kaio_nb.exercises.verdict import Verdict
     from kaio_nb.measure.tuning import Tuning
 
+STORE_IT = "each thread stores its own result in an array, as in `out[i] = x[i] + y[i]`"
 _MAIN = re.compile(r"\bint\s+main\s*\(")
 
 
@@ -41,6 +42,7 @@ class Planned:
     constants: Mapping[str, object]
     notes: Sequence[str]
     tuning: Tuning | None = None
+    is_written: bool = False  # in the cell's Python, where the `%%kernel` line has no say
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ class Compiled:
     @property
     def language(self) -> str:
         return self.module.language
+
+    @property
+    def views(self) -> Sequence[str]:
+        return self.options.views
 
     def arrays(self) -> Sequence[tuple[Array, Owner | None]]:
         return self.held
@@ -135,15 +141,16 @@ def written(call: Call, bound: Bindings) -> Planned | None:
         notes.append(f"The launch written in the cell overrides {' and '.join(ignored)}.")
     constants = {n: e for n, e in options.bindings.items() if n not in call.arguments}
     bindings = {**expressions_of(call, bound.scope), **constants}
-    return _planned(call, options.describing(call, bindings), bound, notes)
+    planned = _planned(call, options.describing(call, bindings), bound, notes)
+    return replace(planned, is_written=True)
 
 
-def exercise(bound: Bindings) -> tuple[Verdict, Callable[[], Planned] | None]:
-    """The verdict, and what plans the case that it is about, if that is safe and worth a panel."""
+def exercise(bound: Bindings) -> tuple[Verdict, Callable[[], Planned]]:
+    """The verdict, and what plans the case that it is about."""
     from kaio_nb.exercises.trial import plan_case
 
     options = bound.options
-    stated, kernel = _named_exercise(options, bound.scope), _only_kernel(options, bound.kernels)
+    stated, kernel = _named_exercise(options, bound.scope), _only_kernel(options, bound)
     if unused := bound.unused([kernel]):
         raise unused
     verdict = stated._verdict(kernel)
@@ -151,12 +158,11 @@ def exercise(bound: Bindings) -> tuple[Verdict, Callable[[], Planned] | None]:
 
     def case() -> Planned:
         call = plan_case(kernel, trial.case, options.backend or None)
-        note = "This launch is the case that failed, though with no race or fault."
+        note = "This is the launch of the case that failed."
         # The arrays are the exercise's, so the controls would have nothing to keep or undo.
         return _planned(call, replace(options, widgets=False), bound, [note] * (not verdict.passed))
 
-    is_shown = trial.is_sound and not options.quiet and (trial.prints or not trial.is_blank)
-    return verdict, case if is_shown else None
+    return verdict, case
 
 
 def listed(call: Call, options: Options, report: Report | None) -> Call:
@@ -221,8 +227,8 @@ def _unbound(missing: Sequence[str]) -> str:
     example = " ".join(f"{name}=..." for name in missing)
     many = len(missing) > 1
     return (
-        f"{names} {'are' if many else 'is'} unbound: the notebook has no such "
-        f"variable{'s' * many}. Define {'them' if many else 'it'}, or write `%%kernel {example}`."
+        f"The kernel needs {names}, but the notebook has no such variable{'s' * many}. "
+        f"Define {'them' if many else 'it'}, or write `%%kernel {example}`."
     )
 
 
@@ -260,11 +266,23 @@ def _named_exercise(options: Options, scope: Mapping[str, Any]) -> Exercise:
     return exercise
 
 
-def _only_kernel(options: Options, kernels: Mapping[str, Kernel]) -> Kernel:
+def _only_kernel(options: Options, bound: Bindings) -> Kernel:
+    kernels = bound.kernels
     if options.entry or len(kernels) == 1:
         return kernels[options.entry or next(iter(kernels))]
-    hint = "a kernel is a function that returns nothing and that no other calls"
     if kernels:
+        message = f"an exercise takes one kernel, but the cell has {', '.join(kernels)}"
         hint = f"choose one, as in `--entry {next(iter(kernels))}`"
-    message = f"an exercise takes one kernel, but the cell has {', '.join(kernels) or 'none'}"
-    raise options.error(message, "--exercise", hint)
+        raise options.error(message, "--exercise", hint)
+    for name, helper in reversed(list(bound.module.helpers.items())):
+        if span := getattr(helper, "returns_at", None):
+            raise CompileError(f"`{name}` returns a value, but a kernel cannot", span, STORE_IT)
+    raise options.error(
+        "this exercise needs a kernel", "--exercise", what_a_kernel_is(bound.module)
+    )
+
+
+def what_a_kernel_is(module: Module) -> str:
+    if module.language == "cuda":
+        return "in CUDA C, a kernel starts with `__global__ void`"
+    return "a kernel is a function that returns nothing and that no other function calls"

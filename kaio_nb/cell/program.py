@@ -8,7 +8,7 @@ import shutil
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from kaio_nb.cell.record import VERSION, Record, finding_names
@@ -25,7 +25,7 @@ from kaio_nb.support.errors import CompileError
 
 CELL = "cell.cu"
 SHARED = "shared"  # the group whose files every program has
-_MAX_PANELS = 12
+_MAX_PANELS, _MAX_DEBUGGERS = 12, 4
 _FILE_NAME = re.compile(r"\w[\w.+-]*\.(cu|cuh|h|hpp|cpp|c)")
 
 
@@ -63,11 +63,14 @@ def run_files(files: Mapping[str, str], given: Namespace, shell: Shell) -> None:
     __tracebackhide__ = True
     request = Request(_compiled(files), files, Options.parse(shlex.split(given.compiler_args)))
     panels: dict[str, str] = {}
+    offers: list[Callable[[], None]] = []
 
     def draw(call: Call, report: Report | None) -> None:
         """At once, so that nothing keeps the launch's memory alive."""
         if shell.is_rich and (call.kernel.name in panels or len(panels) < _MAX_PANELS):
             panels[call.kernel.name] = shell.draw_run(_first_launch(call, report))
+        if report and report.stops and len(offers) < _MAX_DEBUGGERS:
+            offers.append(shell.offer_debugger(call, report.stops))
 
     def write(name: str, text: str) -> None:
         if not given.timeit:
@@ -92,6 +95,8 @@ def run_files(files: Mapping[str, str], given: Namespace, shell: Shell) -> None:
         )
     compares = not (given.no_compare or given.timeit or given.profile)
     shell.show_program(ProgramView(result, panels), _record(result, compares))
+    for offer in offers:
+        offer()
 
 
 def _first_launch(call: Call, report: Report | None) -> Run:

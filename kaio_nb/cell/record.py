@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MIME = "application/vnd.kaio-nb.run+json"
 VERSION = 2
 # The metadata of an output that has nothing to compare, such as the controls.
+PRINTED = {"kaio_nb": {"stream": "stdout"}}  # the metadata of an output that stands for prints
 NOT_COMPARED = {"kaio_nb": {"compare": False}}
 # It names a folder in a notebook that nbval runs, whose records then say more than saved ones do.
 FOLDER_VARIABLE = "KAIO_NBVAL_FOLDER"

@@ -8,16 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from kaio_nb import ir
 from kaio_nb.arrays.interop import as_array
 from kaio_nb.cell.bind import value_text
 from kaio_nb.cell.execute import Executed
-from kaio_nb.cell.plan import Compiled
+from kaio_nb.cell.plan import STORE_IT, Compiled, what_a_kernel_is
+from kaio_nb.cell.previews import previews
 from kaio_nb.cell.record import FOLDER_VARIABLE, VERSION, Record, findings_record
-from kaio_nb.cell.recording.fingerprint import Array
-from kaio_nb.cell.view import Code, LaunchSummary, Preview, Run, clip, describe, is_photograph
+from kaio_nb.cell.view import Code, LaunchSummary, Run, clip, describe
 from kaio_nb.runtime.call import Call, Result
 from kaio_nb.runtime.specialiser import TypesNeeded
 
@@ -44,7 +42,8 @@ def executed(done: Executed) -> Run:
         done.run,
         launch=summary(call, launched.result),
         bindings=describe_bindings(values, launched.options.bindings),
-        results=previews(call, done.written),
+        results=previews(call, done.written, done.before, done.run.report),
+        is_judged=bool(launched.options.exercise),
         warnings=[*done.run.warnings, *(f"{n[:1].upper()}{n[1:]}." for n in launched.result.notes)],
         notes=notes,
     )
@@ -113,11 +112,15 @@ def unlaunched(compiled: Compiled) -> tuple[Run, Record, bool]:
 
 def _without_kernels(compiled: Compiled) -> Run:
     module = compiled.module
-    about = "A kernel is a function that returns nothing and that no other calls."
-    if module.language == "cuda":
-        about = "In CUDA C, a kernel starts with `__global__ void`."
+    about, notes = what_a_kernel_is(module), [*module.notes]
     is_meant = module.helpers and not _GLOBAL_INDEX.search(module.source.text)
-    notes = [*module.notes, *([] if is_meant else [about])]
+    if not is_meant:
+        notes.append(f"{about[0].upper()}{about[1:]}.")
+    if any(getattr(helper, "returns_at", None) for helper in module.helpers.values()):
+        notes.append(
+            "Nothing was launched: a function that returns a value is a helper, for kernels to "
+            f"call. In a kernel, {STORE_IT}."
+        )
     if compiled.options.bindings:
         notes.append("The bindings are not used, since the cell has no kernel.")
     status = "defined for later cells" if module.helpers else "nothing to launch"
@@ -127,25 +130,6 @@ def _without_kernels(compiled: Compiled) -> Run:
 def summary(call: Call, result: Result) -> LaunchSummary:
     where = call.backend.name, call.backend.device
     return LaunchSummary(call.grid, call.block, call.grid_inferred, *where, result.seconds)
-
-
-def previews(call: Call, written: Mapping[str, Array]) -> list[Preview]:
-    """The written arrays. A photograph is shown after the one that it was made from."""
-    results = [view for name, array in written.items() for view in previews_of(name, array)]
-    sizes = {array.shape[:2] for array in written.values() if is_photograph(array)}
-    for name, array in call.arrays.items():
-        is_input = name not in call.written and isinstance(array, np.ndarray)
-        if is_input and array.shape[:2] in sizes and is_photograph(np.asarray(array)):
-            return [Preview(name, np.asarray(array), "(input)"), *results]
-    return results
-
-
-def previews_of(name: str, array: Array, remark: str = "") -> list[Preview]:
-    """Records are shown field by field, apart from their text."""
-    if array.dtype.names is None:
-        return [Preview(name, array, remark)]
-    fields = (field for field in array.dtype.names if array.dtype[field].base.kind not in "SUMm")
-    return [view for f in fields for view in previews_of(f"{name}.{f}", array[f], remark)]
 
 
 def describe_bindings(values: Mapping[str, object], expressions: Mapping[str, str]) -> list[str]:

@@ -79,7 +79,5 @@ def difference(name: str, fresh: Array, entry: Record, original: Array | None) -
                 largest = max(largest, float(np.where(np.isnan(gaps), np.inf, gaps).max()))
     if not count:
         return Difference(False, "", 0.0)
-    text = f"{name}: {count:,} of {fresh.size:,} elements, by up to {largest:.4g}"
-    return Difference(
-        matters, f"{text}." if matters else f"Only rounding differs in {text}.", largest
-    )
+    text = f"{count:,} of the {fresh.size:,} elements of {name} differ, by up to {largest:.4g}"
+    return Difference(matters, f"{text}." if matters else f"{text}: only rounding.", largest)

@@ -27,7 +27,7 @@ from kaio_nb.runtime.call import Call, Result
 from kaio_nb.support import context
 from kaio_nb.support.errors import KernelError, LaunchError
 
-NO_CHANGE = "the cell's launches have changed nothing"
+NO_CHANGE = "no kernel's result was kept"
 _SMALL_BYTES = 1 << 16
 _WHOLE_FACTOR = 8
 _MAX_NAMED = 8  # of the views of one array
@@ -133,9 +133,9 @@ class Rollback:
             )
         )
         if not (shared or lost):
-            return undone and f"{NO_CHANGE}: their writes to {undone} were undone"
+            return undone and f"{NO_CHANGE}: the old values of {undone} were put back"
         lines = [
-            undone and f"the launches' writes to {undone} were undone",
+            undone and f"the old values of {undone} were put back",
             shared
             and f"other code also wrote to {shared}: what launches wrote there before its last "
             "change is kept, and what they wrote after it was undone",

@@ -89,7 +89,8 @@ class Cell(context.Interceptor):
             self._rollback.note(call)
         call = self._checks.admit(call, self._options)
         if is_here:
-            self._rollback.run(call, {}, wait=False)
+            with _explaining(call):
+                self._rollback.run(call, {}, wait=False)
         else:
             with call.backend.lock:
                 self._rollback.give_way(call)
@@ -132,20 +133,27 @@ class Cell(context.Interceptor):
 
     def _try_exercise(self) -> None:
         self._bound.refresh()
-        verdict, launch = plan.exercise(self._bound)
+        verdict, case = plan.exercise(self._bound)
         self._shell.show_verdict(verdict)
-        if launch:
+        trial = verdict.last
+        if trial.report is None or self._options.quiet:
+            return
+        if self._options.widgets and (trial.report.stops or verdict.state == "failed"):
+            self._shell.offer_debugger(case().call, trial.report.stops)()
+        if trial.is_sound and (trial.prints or not trial.is_blank):
             self._session.outputs.pop(verdict.kernel, None)
-            self._launch(launch(), self._rollback, self._undo)
+            self._launch(case(), self._rollback, self._undo)
 
     def _launch(self, planned: Planned, rollback: Rollback, undo: Undo) -> None:
         shell, options = self._shell, planned.options
         if options.quiet:
-            execute_quietly(planned, rollback, shell, self._checks)
+            with _explaining(planned.call):
+                execute_quietly(planned, rollback, shell, self._checks)
             return
         if planned.tuning:
             shell.show_measurement(planned.tuning)
-        executed = execute(planned, rollback, self._session, shell)
+        with _explaining(planned.call):
+            executed = execute(planned, rollback, self._session, shell)
         launched, run = executed.launched, render.executed(executed)
         if run.report:
             self._checks.note(launched.call, run.report)
@@ -169,7 +177,8 @@ class Cell(context.Interceptor):
         run, record, has_listing = render.unlaunched(compiled)
         if not self._options.quiet:
             self._shell.show_run(run, record)
-            if has_listing and self._options.widgets and self._shell.is_rich:
+            has_choice = has_listing and "code" in compiled.views
+            if has_choice and self._options.widgets and self._shell.is_rich:
                 self._show_controls(compiled)
 
     def _show_controls(self, model: Experiments | Compiled) -> None:
@@ -217,6 +226,16 @@ class Cell(context.Interceptor):
         except (KeyboardInterrupt, MemoryError) as error:  # Checksums of large arrays take time.
             _explain_stop(error, self._roll_back(rollback, undo))
             raise
+
+
+@contextlib.contextmanager
+def _explaining(call: Call) -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except BaseException as error:
+        context.explain(error, lambda: call)
+        raise
 
 
 def _explain_stop(error: KeyboardInterrupt | MemoryError, outcome: str) -> None:

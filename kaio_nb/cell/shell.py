@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,7 +12,7 @@ from kaio_nb.cell.record import Record
 from kaio_nb.cell.view import Code, ProgramView, Run
 
 if TYPE_CHECKING:
-    from kaio_nb.checker import Report
+    from kaio_nb.checker import Finding, Report
     from kaio_nb.exercises.verdict import Verdict
     from kaio_nb.runtime.call import Call
 
@@ -56,7 +56,10 @@ class Shell(Protocol):
         """Gives a function that shows a line in place of the last, from any thread."""
 
     def show_controls(self, model: Any) -> Panel:
-        """For `Experiments`, or for what is only `Compiled`."""
+        """For `Experiments`, a `Replay`, or what is only `Compiled`."""
+
+    def offer_debugger(self, call: Call, findings: Sequence[Finding]) -> Callable[[], None]:
+        """Copies the arrays as they are now. Gives a function that shows the debugger's buttons."""
 
     def show_report(self, call: Call, report: Report, name: str = "") -> None:
         """It is headed by `name`, or else by the kernel's."""

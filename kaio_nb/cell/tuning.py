@@ -33,11 +33,12 @@ def tune(
         raise options.error("there is nothing to tune", "--tune", hint)
     tuned = autotune(kernel, candidates)
     fixed = {name: value for name, value in arguments.items() if name not in lists}
-    tuning = tuned._tuning(fixed, options.backend or None, options.checked)
+    tuning = tuned._tuning(fixed, options.backend or None, options.checked, options.retune)
     best = tuning.best
     texts = {n: _expression(best[n], lists[n], options.bindings[n], scope) for n in lists}
     shapes: dict[str, Any] = {name: value_text(best[name]) for name in space.SHAPES if name in best}
-    given = {n: v for n, v in {**options.given, **shapes}.items() if n not in ("tune", "time")}
+    done = "tune", "retune", "time"
+    given = {n: v for n, v in {**options.given, **shapes}.items() if n not in done}
     spent = bound.only_for_the_shape()
     bindings = {n: text for n, text in {**options.bindings, **texts}.items() if n not in spent}
     return tuning, replace(options, line="", bindings=bindings, given=given, **shapes)

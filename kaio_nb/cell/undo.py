@@ -76,12 +76,12 @@ class Undo:
         names = quoted(owner_names(self._owners))
         require_owners(self.arrays(), self._scope)
         if not self.is_current():
-            raise changed_since(names, "Undo")
+            raise changed_since(names)
         for one in reversed(self._written):
             assert one.original is not None
             one.array[...] = one.original
         self.accept({})
-        text = f"Undone: {names} put back as before the cell's launches."
+        text = f"Reset {names} to the values from before this cell ran."
         for panel in self.panels:
             panel.undone(text)
         return text
@@ -102,10 +102,10 @@ def require_owners(
             raise LaunchError(message, hint="run the cell again")
 
 
-def changed_since(names: str, button: str) -> LaunchError:
+def changed_since(names: str) -> LaunchError:
     return LaunchError(
-        f"something has changed {names} since this cell ran, and {button} would wipe that out",
-        hint="undo the later cells first; or make the arrays anew, and run this cell again",
+        f"something has changed {names} since this cell ran, and this would wipe that out",
+        hint="reset it under the later cells first; or make the arrays anew, and run this cell again",
     )
 
 

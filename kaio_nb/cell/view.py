@@ -31,9 +31,13 @@ class LaunchSummary:
 
 @dataclass(frozen=True)
 class Preview:
+    """An image is drawn beside its `base`. `unwritten` marks the elements that no thread wrote."""
+
     name: str
     array: Array
     remark: str = ""
+    base: Preview | None = None
+    unwritten: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ class Code:
 
 @dataclass(frozen=True)
 class Run:
-    """With no `launch`, `status` says how far it got, and `warnings` say what a launch lacks."""
+    """With no `launch`, `status` says how far it got, and `warnings` say what a launch lacks.
+
+    It `is_judged` where an exercise's verdict stands above it, and so gives none of its own.
+    """
 
     name: str
     code: Code | None = None
@@ -60,6 +67,7 @@ class Run:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     status: str = "compiled, not launched"
+    is_judged: bool = False
     drawn: tuple[str, str] | None = None  # what `Shell.draw_ahead` made of `code` and `report`
 
 
@@ -73,17 +81,20 @@ class ProgramView:
 
 @dataclass(frozen=True)
 class Settings:
-    """Expressions, as on the `%%kernel` line. An empty grid is inferred."""
+    """Expressions, as on the `%%kernel` line. An empty grid is inferred.
+
+    `numbers` are the constants and the scalar arguments.
+    """
 
     grid: str
     block: str
     backend: str
-    constants: Mapping[str, str] = field(default_factory=dict)
+    numbers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A re-run on private copies. `line` is the `%%kernel` line that reproduces it."""
+    """A re-run on private copies. `line` is the `%%kernel` line that reproduces it, if any can."""
 
     run: Run
     line: str
@@ -118,6 +129,11 @@ def describe(array: Array | DeviceArray) -> str:
 
 def clip(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def is_image(array: Array) -> bool:
+    """Whether it is drawn pixel by pixel, as a photograph or as a heat map."""
+    return is_photograph(array) or (array.ndim == 2 and min(array.shape) > 32)
 
 
 def is_photograph(array: Array) -> bool:

@@ -40,7 +40,7 @@ class Case:
 
     @property
     def launch(self) -> str:
-        return f"grid {shape.show(self.grid)}, block {shape.show(self.block)}"
+        return shape.in_words(self.grid, self.block)
 
     def __str__(self) -> str:
         return f"{self.label} ({self.launch})"

@@ -82,6 +82,7 @@ class Exercise:
 
     def _verdict(self, kernel: Kernel) -> Verdict:
         if not isinstance(kernel, Kernel):
+            getattr(kernel, "definition", None)  # A kernel that failed to compile says why.
             raise TypeError(
                 f"an exercise checks a kernel, not {kernel!r:.80}. "
                 "Make one with %%kernel, @kaio_nb.kernel or kaio_nb.compile"

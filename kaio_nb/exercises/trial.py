@@ -17,6 +17,7 @@ from kaio_nb.exercises.case import Case
 from kaio_nb.exercises.mismatch import Mismatch, Writers, simulate
 from kaio_nb.exercises.sharing import largest, unshared
 from kaio_nb.exercises.verdict import Trial, Verdict
+from kaio_nb.runtime import debugging
 from kaio_nb.runtime.arguments import presets
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.support.errors import LaunchError
@@ -56,7 +57,7 @@ def _try(kernel: Kernel, case: Case, cases: Sequence[Case]) -> Trial:
         call = plan_case(kernel, case, "sim")
     except LaunchError as error:
         return Trial(case, obstacle=str(error))
-    report = call.check(_STEPS)
+    report = debugging.explained(call, call.check(_STEPS))
     trial = Trial(case, report, is_blank=not call.written)
     kinds = {finding.kind for finding in report.findings}
     # Blocks are sampled too where the log of accesses fills. Only a budget needs them all.

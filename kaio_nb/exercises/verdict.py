@@ -36,11 +36,12 @@ class Trial:
         return self.report is not None and not self.obstacle and not self.report.findings
 
     @property
-    def problems(self) -> list[str]:
+    def problems(self) -> list[object]:
+        """Each reads well as text."""
         findings = self.report.findings if self.report else []
         over = [spending for spending in self.spendings if spending.is_over]
         problems = [self.obstacle, *findings, *self.mismatches, self.unshared, *over]
-        return [str(problem) for problem in problems if problem]
+        return [problem for problem in problems if problem]
 
     @property
     def passed(self) -> bool:
@@ -102,7 +103,7 @@ class Verdict:
     def __str__(self) -> str:
         parts = [f"{self.title}: {self.headline}"]
         if self.state == "failed":
-            parts += self.last.problems
+            parts += map(str, self.last.problems)
         parts += [f"note: {note}" for note in self.notes]
         if self.last.prints and not self.passed:
             parts.append(f"It printed:\n{self.last.first_prints}")

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from kaio_nb.backends.protocol import Resources
 from kaio_nb.measure import peaks
-from kaio_nb.measure.dry_run import DryRun, replan
-from kaio_nb.measure.shown import Shown, amount_text, columns, time_text
+from kaio_nb.measure.dry_run import DryRun
+from kaio_nb.measure.shown import Shown, amount_text, columns, spread_of, time_text
 from kaio_nb.measure.work import Work, count_work
 from kaio_nb.runtime import shape
-from kaio_nb.runtime.call import Call
+from kaio_nb.runtime.call import Call, replan
 from kaio_nb.runtime.snapshot import Snapshot
 from kaio_nb.support.errors import Dim3
 
@@ -59,10 +59,7 @@ class Benchmark(Shown):
     @property
     def spread(self) -> float:
         """Half the width of the middle half of the samples."""
-        if len(self.samples) < 2:
-            return 0.0
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
-        return (high - low) / 2
+        return spread_of(self.samples)
 
     @property
     def bytes_per_second(self) -> float | None:

@@ -13,10 +13,10 @@ from kaio_nb.arrays import regions
 from kaio_nb.arrays.interop import Array
 from kaio_nb.checker.estimates import COUNTS as COUNTS
 from kaio_nb.checker.estimates import estimate_counts
-from kaio_nb.measure.dry_run import DryRun, Outputs, read_arrays, replan
+from kaio_nb.measure.dry_run import DryRun, Outputs, read_arrays
 from kaio_nb.measure.shown import Shown, columns, naming, progress, time_text
 from kaio_nb.measure.tolerances import check_tolerance, difference, usual_tolerance
-from kaio_nb.runtime.call import Call
+from kaio_nb.runtime.call import Call, replan
 from kaio_nb.support import context
 from kaio_nb.support.errors import Dim3, KernelFault, LaunchError
 

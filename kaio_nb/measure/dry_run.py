@@ -15,7 +15,7 @@ from kaio_nb.arrays import regions
 from kaio_nb.arrays.interop import Array, locate
 from kaio_nb.backends import devices
 from kaio_nb.backends.protocol import Launch, Pointer
-from kaio_nb.runtime.call import Call, plan
+from kaio_nb.runtime.call import Call, replan
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
@@ -153,12 +153,6 @@ def _outputs(call: Call) -> Outputs:
 
 def _key(call: Call, name: str) -> str:
     return f"{id(call.arguments[name])} {call.arrays[name].dtype}"
-
-
-def replan(call: Call, arguments: Mapping[str, object], backend: str | None = None) -> Call:
-    """The same launch with some other arguments, or on another backend."""
-    shape = call.grid, call.block, backend or call.backend.name, call.shared_bytes
-    return plan(call.kernel, {**call.arguments, **arguments}, *shape, call.checked)
 
 
 def read_arrays(call: Call) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,6 +29,14 @@ def naming(step: str) -> Iterator[None]:
     except KeyboardInterrupt:
         print(f"Interrupted while running {step}", file=sys.stderr)
         raise
+
+
+def spread_of(samples: Sequence[float]) -> float:
+    """Half the width of the middle half of the samples."""
+    if len(samples) < 2:
+        return 0.0
+    low, _, high = statistics.quantiles(samples, method="inclusive")
+    return (high - low) / 2
 
 
 def time_text(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""Stops a launch that takes too long, on any thread, in the way that an interrupt would."""
+"""Stops a launch on any thread, when asked or when it takes too long, as an interrupt would."""
 
 from __future__ import annotations
 
@@ -18,24 +18,37 @@ class _Alarm(KeyboardInterrupt):
     """Every backend stops its kernel on a KeyboardInterrupt. The user's own is not this one."""
 
 
+class Stopper:
+    """Lets any thread interrupt, once, the one that is within its `with` block."""
+
+    def __init__(self, kind: type[KeyboardInterrupt] = KeyboardInterrupt) -> None:
+        self._kind, self._lock, self._thread = ctypes.py_object(kind), threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._thread = 0
+
+    def stop(self) -> None:
+        with self._lock:
+            thread, self._thread = self._thread, 0
+            if thread:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), self._kind)
+
+
 @contextlib.contextmanager
 def time_limit(seconds: float, hint: str = "") -> Iterator[None]:
-    thread, lock, is_running = ctypes.c_ulong(threading.get_ident()), threading.Lock(), True
-
-    def ring() -> None:
-        with lock:
-            if is_running:
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Alarm))
-
-    timer = threading.Timer(seconds, ring)
+    stopper = Stopper(_Alarm)
+    timer = threading.Timer(seconds, stopper.stop)
     timer.daemon = True
     try:
         try:
-            timer.start()
-            yield
+            with stopper:
+                timer.start()
+                yield
         finally:
-            with lock:
-                is_running = False
             timer.cancel()
     except _Alarm:
         message = f"the launch did not end, and was stopped after {seconds:.3g} seconds"

@@ -58,6 +58,7 @@ def autotune(
     first candidate is launched and nothing is tuned. Floats agree within `tolerance`.
     """
     if not isinstance(kernel, Dispatcher):
+        getattr(kernel, "definition", None)  # A kernel that failed to compile says why.
         raise LaunchError(
             f"autotune takes a kernel, not a {type(kernel).__name__}",
             hint="pass the kernel's name alone, with no [grid, block]",
@@ -134,8 +135,7 @@ class TunedKernel:
         self, /, *args: object, backend: str | None = None, checked: bool = True, **kwargs: object
     ) -> Tuning:
         """Try every candidate now, on copies of the arrays, and keep the winner for later calls."""
-        names = self._match(args, kwargs)
-        tuning = self._search(self._first_call(names, backend, checked)[1], names)
+        tuning = self._tuning(self._match(args, kwargs), backend, checked, afresh=True)
         self._choices.clear()
         return tuning
 
@@ -161,8 +161,9 @@ class TunedKernel:
         lowered = self._plan(best, names, backend, checked).binding.compiled.lowered
         return best, backend, lambda: is_current() and lowered.is_current()
 
-    def _tuning(self, names: Names, backend: str | None, checked: bool) -> Tuning:
-        return self._known(self._first_call(names, backend, checked)[1], names)
+    def _tuning(self, names: Names, backend: str | None, checked: bool, afresh: bool) -> Tuning:
+        call = self._first_call(names, backend, checked)[1]
+        return self._search(call, names) if afresh else self._known(call, names)
 
     def _known(self, call: Call, names: Names) -> Tuning:
         """From memory, else from the disk, else by trying."""
@@ -181,7 +182,8 @@ class TunedKernel:
             self.kernel.name, self._candidates, planner, self._tolerance, self.kernel.is_library
         )
         self._report_unused(call, names)
-        key, outcomes = self._class(call, names), [(t.seconds, t.rejected) for t in tuning.trials]
+        key = self._class(call, names)
+        outcomes = [(trial.seconds, trial.rejected, trial.spread) for trial in tuning.trials]
         self.last = self._tunings[key] = tuning
         disk_cache.Entry("tuning", key).write(json.dumps(outcomes).encode())
         return tuning

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kaio_nb.measure.dry_run import DryRun, Outputs
-from kaio_nb.measure.shown import Shown, columns, naming, progress, time_text
+from kaio_nb.measure.shown import Shown, columns, naming, progress, spread_of, time_text
 from kaio_nb.measure.space import Candidate, label
 from kaio_nb.measure.time_limit import TimedOut, time_limit
 from kaio_nb.measure.tolerances import usual_tolerance
@@ -29,11 +29,18 @@ _LISTED = 8
 
 @dataclass(frozen=True)
 class Trial:
-    """One candidate: its median time, or why it was `rejected`."""
+    """One candidate: its median time and the `spread` of its runs, or why it was `rejected`."""
 
     candidate: Candidate
     seconds: float | None = None
     rejected: str = ""
+    spread: float = 0.0
+
+    @property
+    def time(self) -> str:
+        if self.seconds is None:
+            return "rejected"
+        return f"{time_text(self.seconds)} ± {time_text(self.spread)}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,13 +60,24 @@ class Tuning(Shown):
     def best(self) -> Candidate:
         return min(self.trials, key=lambda t: (t.seconds is None, t.seconds or 0)).candidate
 
+    def _remarks(self) -> list[str]:
+        """How each trial stands to the best. Times whose spreads overlap cannot be told apart."""
+        candidate = self.best
+        best = next(trial for trial in self.trials if trial.candidate is candidate)
+
+        def remark(trial: Trial) -> str:
+            if trial.seconds is None or best.seconds is None or trial is best:
+                return trial.rejected or "fastest"
+            if trial.seconds - trial.spread <= best.seconds + best.spread:
+                return "as fast, within the noise"
+            return f"{trial.seconds / (best.seconds or 1):.2f}\u00d7 as long"
+
+        return list(map(remark, self.trials))
+
     def __repr__(self) -> str:
-        best, rows = self.best, []
-        for trial in self.trials:
-            time = "rejected" if trial.seconds is None else time_text(trial.seconds)
-            remark = trial.rejected or "fastest" * (trial.candidate is best)
-            rows.append((f"  {label(trial.candidate)}", time, remark))
-        return f"{self.kernel} on {self.backend}: {label(best)} is fastest\n{columns(rows)}"
+        pairs = zip(self.trials, self._remarks(), strict=True)
+        rows = [(f"  {label(trial.candidate)}", trial.time, remark) for trial, remark in pairs]
+        return f"{self.kernel} on {self.backend}: {label(self.best)} is fastest\n{columns(rows)}"
 
 
 def search(
@@ -125,7 +143,12 @@ def search(
             for at in close if len(close) > 1 else ():
                 samples[at] += dry_run.time(calls[at], _RUNS, _SECONDS)
                 medians[at] = statistics.median(samples[at])
-    trials = (Trial(c, medians.get(at), reasons.get(at, "")) for at, c in enumerate(candidates))
+    trials = (
+        Trial(c, medians[at], spread=spread_of(samples[at]))
+        if at in medians
+        else Trial(c, rejected=reasons[at])
+        for at, c in enumerate(candidates)
+    )
     backend = dry_run.calls[0].backend
     return Tuning(name, backend.name, backend.device, tuple(trials))
 

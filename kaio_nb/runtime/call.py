@@ -262,9 +262,11 @@ class Call:
         values = binding.values(binding.placement.send())
         return Launch(self.grid, self.block, self.shared_bytes, values)
 
-    def for_simulator(self) -> tuple[ir.Function, Launch]:
+    def for_simulator(self, for_debugger: bool = False) -> tuple[ir.Function, Launch]:
         sim = backends.get("sim")
         binding = self._as_written(sim)
+        if for_debugger:
+            binding.compiled = binding.compiled.for_debugger
         return binding.compiled.expanded(sim.target, self.block), self._launch_of(binding)
 
 
@@ -293,11 +295,15 @@ def start(name: str, backend: Backend, program: Program, launch: Launch) -> Outc
     return program.launch(launch)
 
 
+def show_prints(text: str) -> None:
+    (notebook.show_prints if (notebook := context.notebook()) else sys.stdout.write)(text)
+
+
 def report(outcome: Outcome, out: Callable[[str], object] | None = None) -> str:
     """Write a finished launch's prints, and raise its fault."""
     prints = messages.printed(outcome) if outcome.prints else ""
     if prints:
-        (out or sys.stdout.write)(prints)
+        (out or show_prints)(prints)
     if outcome.fault is not None:
         raise messages.fault_error(outcome.fault, outcome.launch)
     return prints
@@ -339,6 +345,12 @@ def plan(
     raise LaunchError(
         f"{kernel.name} cannot run on {chosen.name}: {refusal}", kernel.definition.span
     )
+
+
+def replan(call: Call, arguments: Mapping[str, object], backend: str | None = None) -> Call:
+    """The same launch with some other arguments, or on another backend."""
+    shape = call.grid, call.block, backend or call.backend.name, call.shared_bytes
+    return plan(call.kernel, {**call.arguments, **arguments}, *shape, call.checked)
 
 
 def _shaped(call: Call, grid: Any, block: Any) -> Call:

@@ -44,6 +44,16 @@ def show(shape: Dim3) -> str:
     return str(shape if shape[2] != 1 else shape[:2] if shape[1] != 1 else shape[0])
 
 
+def in_words(grid: Dim3, block: Dim3) -> str:
+    """As in "4 blocks of 256 threads"."""
+
+    def count(shape: Dim3, noun: str) -> str:
+        sizes = show(shape).strip("()").replace(", ", "\u00d7")
+        return f"{sizes} {noun}{'s' * (math.prod(shape) != 1)}"
+
+    return f"{count(grid, 'block')} of {count(block, 'thread')}"
+
+
 def check_block(block: Dim3, limits: Limits) -> None:
     threads = math.prod(block)
     if threads == 0:

@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
+from kaio_nb.support.errors import KernelFault
+
 T = TypeVar("T")
 
 
@@ -90,8 +92,16 @@ class Notebook(Protocol):
 
     def show_verdict(self, verdict: Any) -> None: ...
 
+    def show_debugger(self, debugger: Any) -> None: ...
+
+    def explain(self, error: BaseException, call: Callable[[], Any]) -> None:
+        """If that ends the cell, show where in the `Call` the threads were."""
+
     def show_note(self, text: str) -> None:
         """It depends on the machine, so nbval does not compare it."""
+
+    def show_prints(self, text: str) -> None:
+        """What one launch printed."""
 
     def bundle(self, measurement: Any) -> Any:
         """Its MIME data and metadata."""
@@ -106,6 +116,12 @@ def notebook() -> Notebook | None:
         return None
     found: Notebook = importlib.import_module("kaio_nb.magics.direct")
     return found
+
+
+def explain(error: BaseException, call: Callable[[], Any]) -> None:
+    """A user's launch has raised the error."""
+    if isinstance(error, (KernelFault, KeyboardInterrupt)) and (running := notebook()):
+        running.explain(error, call)
 
 
 def journal() -> Journal | None:

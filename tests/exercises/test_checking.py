@@ -52,7 +52,7 @@ def test_every_language_is_judged_alike(language):
 
 def test_a_failure_names_the_case_the_elements_and_their_threads():
     assert failure(RIGHT.replace("+ y[i]", "+ y[i] + (i > 67)")) == (
-        "Add: `add` fails with n = 70 (grid 3, block 32).\n\n"
+        "Add: `add` fails with n = 70 (3 blocks of 32 threads).\n\n"
         "out is wrong in 2 of 70 elements:\n"
         "  out[68] should be 168, but thread 4 of block 2 wrote 169 at line 4\n"
         "  out[69] should be 169, but thread 5 of block 2 wrote 170 at line 4"

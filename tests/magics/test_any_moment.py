@@ -89,7 +89,7 @@ def test_a_cell_that_is_stopped_after_its_last_launch_puts_its_writes_back(nb, s
     with mock.patch(f"kaio_nb.cell.{step}", side_effect=error):
         ran = nb.attempt(f"%%kernel STEP=1\n{KERNEL}")
     assert isinstance(ran.error, error)
-    assert "their writes to y were undone" in ran.error._render_traceback_()[0]
+    assert "the old values of y were put back" in ran.error._render_traceback_()[0]
     assert (nb.names["y"] == 1).all() and nb.controls.undo.disabled
 
 

@@ -14,7 +14,7 @@ X = np.arange(1000, dtype="f4")
 def test_a_cell_binds_by_name_launches_and_defines_its_kernel(nb):
     ran = nb.saxpy()
     np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
-    assert "grid 4 (inferred) · block 256" in ran.text
+    assert "4 blocks of 256 threads" in ran.text
     assert all(part in ran.text for part in ("x: f32[1000]", "y: f32[1000]", "a: 2.0"))
     assert "fma" in ran.html
     assert ran.value is None and len(ran.outputs) == 2
@@ -26,7 +26,7 @@ def test_bindings_and_shapes_are_notebook_expressions(nb):
     nb.run("out = np.zeros(2000, 'f4'); n = 1000")
     ran = nb.saxpy("y=out[::2] a=n / 100 --grid (n + 63) // 64 --block 64")
     np.testing.assert_array_equal(nb.names["out"].reshape(-1, 2).T, [10 * X, 0 * X])
-    assert "y = out[::2]: f32[1000]" in ran.text and "grid 16 · block 64" in ran.text
+    assert "y = out[::2]: f32[1000]" in ran.text and "16 blocks of 64 threads" in ran.text
 
 
 def test_a_binding_sets_a_constant_that_the_shape_can_use(nb):
@@ -39,7 +39,7 @@ def test_a_binding_sets_a_constant_that_the_shape_can_use(nb):
 def test_a_leftover_variable_is_shown_and_builtins_never_bind(nb):
     nb.run("for k in range(8): pass")
     ran = nb.run("%%kernel\ndef f(input, exit, y, k):\n    y[global_idx.x] = input[k] + exit")
-    assert "`input`, `exit` are unbound" in ran.text and "k: 7" in ran.text
+    assert "needs `input`, `exit`, but" in ran.text and "k: 7" in ran.text
     assert "%%kernel input=... exit=..." in ran.text
     np.testing.assert_array_equal(nb.names["y"], 1)
 
@@ -99,7 +99,7 @@ def test_a_written_launch_replaces_the_automatic_one_and_gets_the_panel(nb):
         """)
     np.testing.assert_array_equal(nb.names["y"][:11], [31] * 10 + [1])
     assert nb.names["first"] == 31 and len(ran.outputs) == 2
-    assert "grid 2 · block 5" in ran.text and "v = y" in ran.text and "on sim" in ran.html
+    assert "2 blocks of 5 threads" in ran.text and "v = y" in ran.text and "on sim" in ran.html
 
 
 def test_helpers_and_constants_are_never_stale(nb):
@@ -191,9 +191,9 @@ def test_the_backend_is_the_flag_then_the_config_then_the_environment(nb, monkey
 def test_defaults_come_from_config_and_the_line_overrides_them(nb):
     nb.run("%config KernelMagics.block = 64\n%config KernelMagics.widgets = False")
     ran = nb.saxpy()
-    assert "block 64" in ran.text and len(ran.outputs) == 1
+    assert "of 64 threads" in ran.text and len(ran.outputs) == 1
     ran = nb.saxpy("--block 32 --widgets")
-    assert "block 32" in ran.text and len(ran.outputs) == 2
+    assert "of 32 threads" in ran.text and len(ran.outputs) == 2
 
 
 def test_the_options_that_leave_something_out(nb):
@@ -211,7 +211,7 @@ def test_the_options_that_leave_something_out(nb):
 
 def test_quiet_does_not_hide_that_nothing_was_launched(nb):
     del nb.names["a"]
-    with pytest.raises(LaunchError, match="`a` is unbound"):
+    with pytest.raises(LaunchError, match="needs `a`, but"):
         nb.saxpy("--quiet")
 
 

@@ -12,6 +12,7 @@ import kaio_nb
 from kaio_nb import LaunchError, codegen
 from kaio_nb.measure.time_limit import time_limit
 
+SAME = "Same as the cell's result"
 X = np.arange(1000, dtype="f4")
 
 
@@ -27,7 +28,7 @@ def test_an_inferred_grid_follows_the_block(nb):
     nb.saxpy("--backend cpu")
     controls = nb.controls
     controls.block.value = "64"
-    assert "grid 16 (inferred) · block 64" in page(controls) and "Same result" in page(controls)
+    assert "16 blocks of 64 threads" in page(controls) and SAME in page(controls)
     controls.backend.value = "sim"
     assert "on sim" in page(controls) and line_of(controls) == " --block 64 --backend sim"
     np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
@@ -42,7 +43,7 @@ def test_only_keep_and_undo_change_the_notebook(nb, on_device):
     controls = nb.controls
     assert controls.keep.disabled
     controls.grid.value = "2"
-    assert "Differs. y: 488 of 1,000 elements, by up to 1998" in page(controls)
+    assert "cell's result. 488 of the 1,000 elements of y differ, by up to 1998" in page(controls)
     line = line_of(controls)
     np.testing.assert_array_equal(np.asarray(y), 2 * X + 1)
     controls.keep.click()
@@ -58,7 +59,7 @@ def test_a_rerun_sees_the_notebook_as_it_was_before_the_cell(nb):
     nb.run("%%kernel --grid n --block 100\ndef k(x, y):\n    y[global_idx.x] += SCALE * x[3]")
     nb.run("n, SCALE = 1, 0; x[:] = 0")
     nb.controls.run.click()
-    assert "Same result" in page(nb.controls)
+    assert SAME in page(nb.controls)
     nb.controls.keep.click()
     np.testing.assert_array_equal(nb.names["y"], 10)
 
@@ -78,7 +79,7 @@ def test_a_rerun_keeps_aliasing(nb):
         "%%kernel o=y --block 100\ndef k(o, y):\n    o[global_idx.x] = 4\n    y[global_idx.x] *= 2"
     )
     nb.controls.run.click()
-    assert "Same result" in page(nb.controls)
+    assert SAME in page(nb.controls)
     np.testing.assert_array_equal(nb.names["y"], 8)
 
 
@@ -87,9 +88,9 @@ def test_constants_have_controls_and_the_block_follows_them(nb):
     cell = "def k(y, STEP: const):\n    s = shared(TILE, f32)\n    y[thread_idx.x] = len(s) * STEP"
     nb.run(f"%%kernel --grid 1 --block TILE\n{cell}")
     controls = nb.controls
-    controls.constants["TILE"].value = "8"
-    controls.constants["STEP"].value = "10"
-    assert line_of(controls) == " TILE=8 STEP=10 --grid 1 --block TILE"
+    controls.numbers["TILE"].value = "8"
+    controls.numbers["STEP"].value = "10"
+    assert line_of(controls) == " STEP=10 TILE=8 --grid 1 --block TILE"
     controls.keep.click()
     np.testing.assert_array_equal(nb.names["y"][:9], [80] * 8 + [1])
     nb.run("k[1, 1](y, 1)")
@@ -106,7 +107,7 @@ def test_faults_findings_and_prints_of_a_rerun_appear_in_the_panel(nb, capsys):
     controls.block.value = "8"
     assert "race" in page(controls) and "&lt;b&gt; 7" in controls.page.value
     controls.block.value = "1024"
-    assert "KernelFault" in page(controls) and controls.keep.disabled
+    assert "out of bounds" in page(controls) and controls.keep.disabled
     controls.grid.value = "1 +"
     assert "cannot evaluate" in page(controls)
     assert capsys.readouterr().out == ""
@@ -118,31 +119,32 @@ def test_a_tab_is_built_only_when_opened(nb, monkeypatch):
     monkeypatch.setattr(codegen, "writer", lambda name: asked.append(name) or writer(name))
     nb.saxpy()
     assert set(asked) == {"ptx"}
-    nb.controls.tabs.value = "llvm"
+    nb.controls.target.value = "llvm"
     assert "llvm" in asked and "define" in page(nb.controls)
-    nb.controls.tabs.value = "Pictures"
+    nb.controls.tabs.value = "What the threads did"
     assert "<details open>" in nb.controls.page.value
 
 
 def test_a_kernel_that_was_not_launched_has_tabs_too(nb):
     nb.saxpy("--no-launch")
-    nb.controls.tabs.value = "ptx"
+    nb.controls.target.value = "ptx"
     assert ".entry saxpy" in page(nb.controls)
 
 
 def test_compare_runs_every_available_backend(nb):
     nb.saxpy()
-    nb.controls.tabs.value = "Compare"
+    nb.controls.tabs.value = "Compare backends"
     rows = re.findall("<tr><td>.*?</tr>", nb.controls.page.value)
     names = [re.search("<b>(.*?)</b>", row)[1] for row in rows]
-    assert names == [info.name for info in kaio_nb.backends() if info.available]
+    assert names == [info.name for info in kaio_nb.backends()]
+    assert ["Cannot run" not in row for row in rows] == [i.available for i in kaio_nb.backends()]
     assert all("0 (= same)" in rows[names.index(name)] for name in ("cpu", "sim"))
     np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
 
 
 def test_the_cell_that_edits_the_ptx_runs(nb):
     nb.saxpy("a=3")
-    nb.controls.tabs.value = "ptx"
+    nb.controls.target.value = "ptx"
     arguments = re.search('commandlinker-args="(.*?)"', nb.controls.page.value)[1]
     cell = json.loads(html.unescape(arguments))["args"]["text"]
     assert cell.startswith("%%kernel a=3 --grid 4 --block 256\n")

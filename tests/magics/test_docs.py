@@ -41,7 +41,7 @@ def test_examples_run(nb, page, tmp_path, monkeypatch):
             if code.startswith("def "):
                 kaio_nb.compile(code)
             elif outputs := nb.run(code).outputs:
-                assert "is unbound" not in outputs[0]["text/plain"]
+                assert "no such variable" not in outputs[0]["text/plain"]
     except kaio_nb.BackendUnavailable as error:
         pytest.skip(error.message)
 

@@ -40,7 +40,7 @@ def test_the_verdict_comes_first_and_a_sound_run_gets_its_panel(
     assert ran.record == {"version": 2, "kernel": "twice", "verdict": verdict, "reason": ran.text}
     assert words in ran.html
     assert "Double &lt;it&gt;" in ran.html
-    assert len(ran.outputs) == outputs
+    assert sum("text/html" in output for output in ran.outputs) == outputs
     assert lesson.names["x"].shape == (1000,)
 
 

@@ -39,7 +39,7 @@ def test_reloading_keeps_kernels_and_settings_and_adds_nothing_twice(nb):
     before = hooks()
     nb.run("%reload_ext kaio_nb\n%reload_ext kaio_nb\nsaxpy[4, 256](x, y, 1)")
     assert hooks() == before and isinstance(nb.names["saxpy"], kaio_nb.Kernel)
-    assert "block 64" in nb.saxpy().text
+    assert "of 64 threads" in nb.saxpy().text
     assert nb.names["y"][1] == 6
 
 

@@ -34,7 +34,7 @@ def test_a_fault_also_takes_back_the_cells_earlier_launches(nb):
 
 def test_a_failed_python_assertion_leaves_the_result_to_look_at(nb):
     ran = nb.attempt(f"%%kernel\n{UNGUARDED}k[1, 4](y)\nassert y[0] == 6")
-    assert isinstance(ran.error, AssertionError) and "block 4" in ran.text
+    assert isinstance(ran.error, AssertionError) and "of 4 threads" in ran.text
     assert nb.names["y"][0] == 5
 
 
@@ -49,7 +49,7 @@ def test_an_interrupt_leaves_the_arrays_as_they_were(nb, line, capsys):
     ran = nb.attempt(f"%%kernel --grid 1 --block 1 {line}\n{cell}")
     timer.cancel()
     assert isinstance(ran.error, KeyboardInterrupt)
-    assert capsys.readouterr().out.startswith("Interrupted: the cell's launches have changed")
+    assert capsys.readouterr().out.startswith("Interrupted: no kernel's result was kept")
     np.testing.assert_array_equal(nb.names["y"], 1)
     nb.saxpy()
     assert nb.names["y"][3] == 7
@@ -57,7 +57,7 @@ def test_an_interrupt_leaves_the_arrays_as_they_were(nb, line, capsys):
 
 def test_past_the_limit_the_cell_says_that_it_keeps_no_copy(nb):
     nb.run("%config KernelMagics.snapshot_bytes = 3999")
-    assert "cannot be undone" in nb.saxpy().text
+    assert "cannot be reset" in nb.saxpy().text
     assert nb.controls.undo.disabled
     nb.controls.run.click()
     assert "started from the last run" in nb.controls.page.value
@@ -89,4 +89,4 @@ def test_two_cells_that_define_one_name_keep_their_own_panels(nb):
     first = nb.controls
     nb.saxpy(cell_id="two")
     first.run.click()
-    assert "Same result" in first.page.value
+    assert "Same as the cell" in first.page.value

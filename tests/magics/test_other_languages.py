@@ -23,7 +23,7 @@ def test_a_c_cell_has_its_notes_its_colours_and_a_control_for_its_macro(nb, nvrt
     ran = nb.run(f"%%kernel n=len(x) FACTOR=3\n{COURSE_FILE}")
     np.testing.assert_array_equal(nb.names["y"], 3 * X)
     assert "main" in ran.text and "<b>CUDA C</b>" in ran.html and ">float</font>" in ran.html
-    nb.controls.constants["FACTOR"].value = "5"
+    nb.controls.numbers["FACTOR"].value = "5"
     nb.controls.keep.click()
     np.testing.assert_array_equal(nb.names["y"], 5 * X)
 
@@ -50,7 +50,7 @@ def test_a_numba_cell_runs_with_its_imports_and_its_own_launch(nb):
         halve[8, 128](cuda.to_device(x), y)
         """)
     np.testing.assert_array_equal(nb.names["y"], X / 2)
-    assert "grid 8 · block 128" in ran.text
+    assert "8 blocks of 128 threads" in ran.text
 
 
 def test_complex_results_are_shown_compared_and_undone(nb):
@@ -59,7 +59,7 @@ def test_complex_results_are_shown_compared_and_undone(nb):
     np.testing.assert_array_equal(nb.names["z"], -(np.arange(100) ** 2))
     assert [entry["dtype"] for entry in ran.entries.values()] == ["complex128"]
     nb.controls.run.click()
-    assert "Same result" in nb.controls.page.value
+    assert "Same as the cell" in nb.controls.page.value
     nb.controls.undo.click()
     np.testing.assert_array_equal(nb.names["z"], np.arange(100) * 1j)
 

@@ -38,7 +38,7 @@ def test_a_known_fault_prints_and_changes_nothing(nb, backend, capsys, kind, way
     source = NOISY.replace("FAULT", FAULTS[kind])
     if way == "automatic":
         error = fault(nb, f"%%kernel --grid 1 --block 4\n{source}")
-        assert "writes to y were undone" in str(error)
+        assert "values of y were put back" in str(error)
     elif way == "caught":
         handler = "except kaio_nb.KernelFault as e:\n    error = e"
         nb.run(f"%%kernel\n{source}try:\n    k[1, 4](y)\n{handler}")
@@ -66,7 +66,7 @@ def test_pythons_writes_between_launches_stay(nb, backend, dtype, on_device):
     nb.names["z"] = kaio_nb.to_device(z, backend) if on_device else z
     host = "add[1, 10](z, 1)\nz[0] = 42\nadd[1, 4](z[::2], 1)\nz[2] = 9\nadd[1, 11](z, 1)"
     error = fault(nb, f"%%kernel --backend {backend}\n{ADD}{host}")
-    assert "other code also wrote to z" in str(error) and "changed nothing" not in str(error)
+    assert "other code also wrote to z" in str(error) and "result was kept" not in str(error)
     np.testing.assert_array_equal(np.asarray(nb.names["z"]), [43, 2, 9, 2, 3, 2, 3, 2, 2, 2])
 
 
@@ -83,8 +83,8 @@ def test_an_array_ends_as_it_once_was(nb, backend, repeats, on_device, python, e
     error = str(fault(nb, f"%%kernel --quiet --backend {backend}\n{ADD}{host}"))
     np.testing.assert_array_equal(np.asarray(nb.names["z"])[:4], expected or z[:4])
     np.testing.assert_array_equal(nb.names["y"], 1)
-    assert ("writes to y were undone" if expected else "writes to z, y were undone") in error
-    assert ("changed nothing" in error, "also wrote to z" in error) == (
+    assert ("values of y were put back" if expected else "values of z, y were put back") in error
+    assert ("result was kept" in error, "also wrote to z" in error) == (
         not expected,
         bool(expected),
     )
@@ -124,7 +124,7 @@ def test_a_boundary_that_python_sets_keeps_its_interior(nb, size):
 def test_a_loop_over_rows_is_taken_back(nb, python):
     nb.run("z = np.ones((40, 500))")
     host = f"for r in range(40): add[1, 4](z[r], 1){python}\nadd[4, 256](y, 1)"
-    assert "writes to z, y were undone" in str(fault(nb, f"%%kernel\n{ADD}{host}"))
+    assert "values of z, y were put back" in str(fault(nb, f"%%kernel\n{ADD}{host}"))
     np.testing.assert_array_equal(nb.names["z"], 1)
 
 
@@ -157,7 +157,7 @@ def test_another_threads_launch_stays(nb, other, is_first):
     host = thread + "add[1, 4](y, 1)\n" if is_first else "add[1, 4](y, 1)\n" + thread
     error = fault(nb, f"%%kernel\n{ADD}{host}add[4, 256](y, 1)")
     stands = other == "y" and not is_first  # The cell's launch lies under the other's.
-    assert ("also wrote to y" if stands else "writes to y were") in str(error)
+    assert ("also wrote to y" if stands else "values of y were") in str(error)
     expected = [1 + stands] * 4 + [1] * 496 + [6, 6] + [1] * 498
     np.testing.assert_array_equal(nb.names[other], expected)
 

@@ -51,11 +51,11 @@ def test_unchecked_on_cuda_the_driver_gets_tritons_own_ptx(nb, cuda):
 def test_the_controls_compile_again_and_have_tabs_for_tritons_ir(nb):
     nb.run(f"{LINE}\n{SAXPY}")
     controls = nb.controls
-    controls.constants["num_warps"].value = "2"
+    controls.numbers["num_warps"].value = "2"
     page = text_of(controls.page.value)
-    assert "block 64" in page and "Same result" in page
+    assert "of 64 threads" in page and "Same as the cell" in page
     for tab, words in {"ttgir": "warpsPerCTA = [2]", "ptx": ".reqntid 64", "wgsl": "fn"}.items():
-        controls.tabs.value = tab
+        controls.target.value = tab
         assert words in text_of(controls.page.value)
     controls.undo.click()
     np.testing.assert_array_equal(nb.names["y"], 1)
@@ -85,7 +85,7 @@ def test_a_mistake_is_shown_at_its_line(nb, line, old, new, error, words, number
 
 
 def test_a_kernel_with_no_arguments_is_only_defined(nb):
-    assert "are unbound" in nb.run(f"%%kernel\n{SAXPY}").text
+    assert "no such variables" in nb.run(f"%%kernel\n{SAXPY}").text
 
 
 def test_under_emulation_an_ordinary_cell_is_checked_and_recorded(nb):

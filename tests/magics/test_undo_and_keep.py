@@ -47,7 +47,7 @@ def test_a_cells_own_later_launches_are_undone_with_it(nb):
 def test_keep_does_not_wipe_out_what_the_cell_went_on_to_do(nb, host):
     nb.run(f"%%kernel\n{DOUBLE}{host}")
     nb.controls.run.click()
-    assert "re-runs one launch" in page(nb.controls)
+    assert "repeats one launch" in page(nb.controls)
     nb.controls.keep.click()
     assert "the cell went on to change" in page(nb.controls)
     np.testing.assert_array_equal(nb.names["y"], 8)
@@ -69,7 +69,9 @@ def test_undo_takes_back_every_launch_of_the_cell(nb, host, on_device):
     nb.run(f"%%kernel\n{DOUBLE}{DOUBLE.replace('k(', 'k2(')}{host}")
     nb.controls.undo.click()
     assert [np.asarray(nb.names[name]).tolist() for name in "yz"] == [[1] * 8] * 2
-    assert all("Undone" in panel["text/plain"] for panel in nb.shell.panels.values())
+    assert all(
+        "to the values from before" in panel["text/plain"] for panel in nb.shell.panels.values()
+    )
 
 
 def test_undo_spares_a_later_change_to_any_array_of_the_cell(nb):
@@ -124,7 +126,10 @@ def test_the_saved_panel_follows_keep_and_undo(nb):
     assert "[20, 20, 30]" in kept["text/plain"] and "--grid 1 --block 1" in kept["text/html"]
     nb.controls.undo.click()
     (undone,) = nb.shell.panels.values()
-    assert "[10, 20, 30]" in undone["text/plain"] and "Undone" in undone["text/html"]
+    assert (
+        "[10, 20, 30]" in undone["text/plain"]
+        and "to the values from before" in undone["text/html"]
+    )
     assert kept[MIME] == undone[MIME] == record
 
 
@@ -170,6 +175,6 @@ def test_controls_that_close_say_why(nb):
     nb.run("%config KernelMagics.snapshot_bytes = 100")
     nb.run(f"%%kernel\n{DOUBLE}")
     nb.controls.run.click()
-    assert "Differs" in page(nb.controls)
+    assert "Not the same" in page(nb.controls)
     nb.run("del y")
     assert "Run the cell to get them back" in page(nb.controls)

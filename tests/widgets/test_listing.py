@@ -46,7 +46,7 @@ def test_a_shared_array_does_not_end_the_folded_header():
         *[Line("    .reg .f32 %v;")] * 9,
         *[Line("    ret;", Span(SOURCE, 3))] * 20,
     )
-    assert "header: 10 lines" in code_html(SOURCE, "python", Listing("ptx", lines), "ptx")
+    assert "10 lines of declarations" in code_html(SOURCE, "python", Listing("ptx", lines), "ptx")
 
 
 @pytest.mark.parametrize("joined", ['"""\nif\n"""', "'a\\\nif\\\n'"])

@@ -12,6 +12,7 @@ import kaio_nb
 from kaio_nb import api
 from tests.checker.bugs import BUGS
 
+BLOCKS, THREADS, WARP = "Which block did what", "Which thread did what", "One warp's accesses"
 COPY = "def k(a, b):\n    i = global_idx.x\n    if i < len(b):\n        b[i] = a[{index}]\n"
 
 
@@ -27,36 +28,24 @@ def texts(html):
 
 def test_blocks_show_uncovered_elements_and_idle_threads():
     arrays = np.ones(1000), np.zeros(1000)
-    short = draw(COPY.format(index="i"), *arrays, grid=3, block=256)["Blocks"]
+    short = draw(COPY.format(index="i"), *arrays, grid=3, block=256)[BLOCKS]
     assert "232 elements that no thread writes" in short
     assert texts(short)[0][:6] == ["block", "0", "block", "1", "block", "2"]
-    long = draw(COPY.format(index="i"), *arrays, grid=4, block=256)["Blocks"]
+    long = draw(COPY.format(index="i"), *arrays, grid=4, block=256)[BLOCKS]
     assert "no thread writes" not in long
     assert "24 of the 1,024 checked. Block 3 has 24" in long
 
 
 def test_each_element_is_labelled_with_its_thread():
-    html = draw(COPY.format(index="7 - i"), np.ones(8), np.zeros(8), grid=1, block=8)["Threads"]
+    html = draw(COPY.format(index="7 - i"), np.ones(8), np.zeros(8), grid=1, block=8)[THREADS]
     read, written = texts(html)
     assert (read[-8:], written[-8:]) == (list("76543210"), list("01234567"))
 
 
 def test_a_strided_read_shows_its_sectors():
     arrays = np.ones(256, np.float32), np.zeros(32, np.float32)
-    html = draw(COPY.format(index="8 * i"), *arrays, grid=1, block=32)["Warp"]
+    html = draw(COPY.format(index="8 * i"), *arrays, grid=1, block=32)[WARP]
     assert "<details open><summary>line 4 <code>a[8 * i]</code>: 32 sectors" in html
-
-
-def test_the_stepper_shows_memory_and_variables_at_each_barrier():
-    source = (
-        "def k(a):\n    s = shared(4, i32)\n    t = thread_idx.x\n    if t < 3:\n"
-        "        s[t] = 10 * t\n    sync_threads()\n    v = s[0] + t + 5\n    a[t] = v\n"
-    )
-    html = draw(source, np.zeros(4), grid=1, block=4)["Stepper"]
-    first, last = (" ".join(re.sub("<.*?>", " ", f).split()) for f in html.split("<details")[1:])
-    assert "Barrier 1, line 6" in first
-    assert first.endswith("s[0:] 0 10 20 · thread 0 1 2 3 t 0 1 2 3")
-    assert last.endswith("v 5 6 7 8")
 
 
 @pytest.mark.parametrize("factor", [1, 100])
@@ -64,7 +53,7 @@ def test_a_large_launch_has_small_pictures(factor, monkeypatch):
     monkeypatch.setattr(api, "ASKED_CHECK_FACTOR", factor)
     source = "def k(a, b):\n    r, c = global_idx.y, global_idx.x\n    b[r, c] = a[c, r]\n"
     drawn = draw(source, np.ones((512, 512)), np.ones((512, 512)), grid=(32, 32), block=(16, 16))
-    assert list(drawn) == ["Blocks", "Threads", "Warp", "Counts", "Stepper"]
+    assert list(drawn) == [BLOCKS, THREADS, WARP, "Counts by line"]
     assert sum(map(len, drawn.values())) < 25_000
 
 

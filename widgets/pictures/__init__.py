@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from .. import VIEWS
 from .blocks import blocks_html
 from .counts import counts_html
-from .stepper import stepper_html
 from .threads import threads_html
 from .warps import warps_html
 
@@ -14,17 +15,18 @@ if TYPE_CHECKING:
     from kaio_nb.checker import Report
 
 
-def pictures(report: Report, full: bool = False) -> list[tuple[str, str]]:
+def pictures(
+    report: Report, full: bool = False, views: Collection[str] = VIEWS
+) -> list[tuple[str, str]]:
     """The title and HTML of each picture that applies.
 
-    They are cut to suit a saved notebook, unless `full` asks for every access, barrier and thread.
+    They are cut to suit a saved notebook, unless `full` asks for every access and thread.
     """
-    trace = report.trace
+    trace, by_warp = report.trace, "warps" in views
     drawn = [
-        ("Blocks", blocks_html(trace)),
-        ("Threads", threads_html(trace, full)),
-        ("Warp", warps_html(trace, full)),
-        ("Counts", counts_html(report)),
-        ("Stepper", stepper_html(trace, full)),
+        ("Which block did what", "blocks" in views and blocks_html(trace)),
+        ("Which thread did what", "threads" in views and threads_html(trace, full, by_warp)),
+        ("One warp's accesses", by_warp and warps_html(trace, full)),
+        ("Counts by line", "counts" in views and counts_html(report, by_warp)),
     ]
     return [(title, html) for title, html in drawn if html]

@@ -32,20 +32,23 @@ _COLUMNS: dict[str, Callable[[Counts], str]] = {
         f"{c.divergent_branches:,}&nbsp;<small>of&nbsp;{c.branches:,}</small>" if c.branches else ""
     ),
 }
+_BY_WARP = ("Sectors per request", "Bank conflicts", "Divergent branches")
 
 
-def counts_html(report: Report) -> str:
+def counts_html(report: Report, by_warp: bool = True) -> str:
     if not report.counts:
         return ""
     columns = {title: cell for title, cell in _COLUMNS.items() if cell(report.totals)}
+    columns = {title: cell for title, cell in columns.items() if by_warp or title not in _BY_WARP}
     rows = [(f"{c.line} {code(c.text, 44)}", c) for c in report.counts[:_MAX_LINES]]
     body = "".join(
         f"<tr><td>{name}</td>{''.join(f'<td>{cell(c)}</td>' for cell in columns.values())}</tr>"
         for name, c in [*rows, ("<b>All lines</b>", report.totals)]
     )
     head = "".join(f"<th>{title}</th>" for title in ("Line", *columns))
-    scope = "" if report.complete else " These count only the part that was checked."
+    scope = " Requests and branches are per warp." * by_warp
+    scope += "" if report.complete else " These count only the part that was checked."
     return (
         f"<table class=kn-table><tr>{head}</tr>{body}</table>"
-        f"<p>In brackets: the most by one thread. Requests and branches are per warp.{scope}</p>"
+        f"<p>In brackets: the most by one thread.{scope}</p>"
     )

@@ -21,6 +21,7 @@ Array = NDArray[Any]
 _ROW = 18
 _MAX_ROWS, _MAX_COLUMNS, _MAX_IN_LINE = 6, 8, 16
 _MAP_COLUMNS, _MAP_ROWS, _MAP_WIDTH = 64, 48, 384
+_CROSS, _NOTHING = "✗ ", "·"
 _GIVEN, _WANTED, _WRONG = drawing.BLANK, drawing.PALETTE[2], "#f6b9b2"
 
 
@@ -45,7 +46,7 @@ class _Layer:
 
 def _label(value: Any, is_marked: bool, is_absent: bool) -> str:
     text = str(value) if value.dtype.kind in "iubc" else f"{float(value):.4g}"
-    return "!" * bool(is_marked) + ("none" if is_absent else text)
+    return _CROSS * bool(is_marked) + (_NOTHING if is_absent else text)
 
 
 def example_html(case: Case) -> str:
@@ -71,7 +72,8 @@ def mismatch_html(case: Case, mismatch: Mismatch) -> str:
     height, width = as_matrix(shape)
     if height > _MAX_ROWS or width > (_MAX_IN_LINE if height == 1 else _MAX_COLUMNS):
         images.append(_overview(mismatch.name, wrong))
-    caption = "Around the first wrong element. <b>!</b> marks each wrong one."
+    caption = "Around the first wrong element. <b>✗</b> marks each wrong one."
+    caption += f" <b>{_NOTHING}</b> means that no thread wrote it." * bool(missed.any())
     return figure(caption + " Threads and blocks are counted x first." * (height > 1), *images)
 
 
@@ -122,7 +124,7 @@ def _grid(
         canvas.text(x - 6, top + 13, name, "end", drawing.FAINT if title else drawing.INK)
         if labels:
             canvas.box(x, top, pitch * len(labels), _ROW, fill)
-        for column in (n for n, label in enumerate(labels) if label.startswith("!")):
+        for column in (n for n, label in enumerate(labels) if label.startswith(_CROSS)):
             canvas.box(x + column * pitch, top, pitch, _ROW, _WRONG)
         canvas.row(x, top + 13, pitch, labels)
     return canvas

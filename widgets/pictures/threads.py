@@ -15,7 +15,7 @@ _PITCH, _ROW = 5 * drawing.CHARACTER, 17
 _WARP = 32
 
 
-def threads_html(trace: Trace, full: bool = False) -> str:
+def threads_html(trace: Trace, full: bool = False, by_warp: bool = True) -> str:
     maps: list[tuple[ArrayUse, str, Touches]] = []
     for array in trace.arrays:
         uses = {"read": array.reads, "written": array.writes}
@@ -23,17 +23,23 @@ def threads_html(trace: Trace, full: bool = False) -> str:
             uses = {"read and written": array.reads}
         maps += [(array, verb, touches) for verb, touches in uses.items() if len(touches.who)]
     shown = maps if full else sorted(maps, key=lambda m: m[1] == "read")[:6]
-    images = [_map(*m, 16 if full else 4) for m in maps if any(m is kept for kept in shown)]
+    images = [
+        _map(*m, 16 if full else 4, by_warp) for m in maps if any(m is kept for kept in shown)
+    ]
     caption = (
-        "The first elements that block 0 touches. Each shows its thread, counted x first and "
-        "coloured by warp. <b>+</b> means that later threads touch it too."
+        "Each box is an element, and holds the number of the thread of block 0 that used it. "
+        "Grey numbers are the elements' indices."
     )
+    caption += " Threads are numbered along x first." * (trace.block[1:] != (1, 1))
+    caption += " Each warp has its own colour." * by_warp
+    if any(len(np.unique(touches.elements)) < len(touches.elements) for _, _, touches in shown):
+        caption += " <b>3+</b> means thread 3 and others."
     if any(array.cut_short for array, _, _ in shown):
         caption += " Only the first accesses are shown."
     return figure(caption, *images) if images else ""
 
 
-def _map(array: ArrayUse, verb: str, touches: Touches, max_rows: int) -> str:
+def _map(array: ArrayUse, verb: str, touches: Touches, max_rows: int, by_warp: bool) -> str:
     height, width = as_matrix(array.shape)
     flat = height == 1
     if flat:
@@ -59,9 +65,10 @@ def _map(array: ArrayUse, verb: str, touches: Touches, max_rows: int) -> str:
     names = [str((top + row) * (width if flat else 1)) for row in range(shape[0])]
     x, y = drawing.CHARACTER * len(names[-1]) + 6, 30
     canvas.text(0, 9, title + " (shared)" * (array.space == "shared"))
-    heads = [f"+{n}" if flat else str(left + n) for n in range(shape[1])]
+    heads = [str(top * width + n if flat else left + n) for n in range(shape[1])]
     canvas.row(x, y - 4, _PITCH, [head[-5:] for head in heads], drawing.FAINT)
-    for warp, row, column, down, across in rectangles(owners.reshape(shape) // _WARP):
+    warps = owners // _WARP if by_warp else np.minimum(owners, 0)
+    for warp, row, column, down, across in rectangles(warps.reshape(shape)):
         fill = drawing.BLANK if warp < 0 else drawing.PALETTE[warp % len(drawing.PALETTE)]
         canvas.box(x + column * _PITCH, y + row * _ROW, across * _PITCH, down * _ROW, fill)
     for row, name in enumerate(names):

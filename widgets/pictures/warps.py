@@ -99,6 +99,8 @@ def _banks(access: WarpAccess) -> Canvas:
             fill = drawing.PALETTE[1 if depth and access.cost else 0]
             canvas.box(_LEFT + bank * _PITCH, y, _PITCH, _ROW, fill)
         canvas.row(_LEFT, y + 11, _PITCH, [str(s[depth]) if len(s) > depth else "" for s in stacks])
-    more = [f"+{len(s) - _MAX_DEPTH}" if len(s) > _MAX_DEPTH else "" for s in stacks]
-    canvas.row(_LEFT, 27 + _MAX_DEPTH * _ROW, _PITCH, more, drawing.ALERT)
+    if deepest > _MAX_DEPTH:
+        totals = [str(len(stack) or "") for stack in stacks]
+        canvas.text(0, 27 + _MAX_DEPTH * _ROW, "in all", fill=drawing.FAINT)
+        canvas.row(_LEFT, 27 + _MAX_DEPTH * _ROW, _PITCH, totals)
     return canvas

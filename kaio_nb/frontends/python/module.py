@@ -31,6 +31,8 @@ class Helper:
         self.definition = PythonDefinition(function)
         self.__name__ = function.name
         self.__doc__ = ast.get_docstring(function.node)
+        statement = syntax.returns_value(function.node)
+        self.returns_at = statement and syntax.span_of(function.scope.source, statement)
 
     def __repr__(self) -> str:
         return f"<helper {self.__name__}({', '.join(self.definition.function.parameters)})>"

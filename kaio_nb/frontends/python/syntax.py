@@ -143,10 +143,7 @@ def as_def(function: ast.Lambda) -> ast.FunctionDef:
     return ast.copy_location(node, function)
 
 
-def returns_value(function: ast.FunctionDef) -> bool:
-    return any(
-        isinstance(statement, ast.Return)
-        and statement.value is not None
-        and not (isinstance(statement.value, ast.Constant) and statement.value.value is None)
-        for statement in _statements(function.body)
-    )
+def returns_value(function: ast.FunctionDef) -> ast.Return | None:
+    """The first statement that does."""
+    returns = (s for s in _statements(function.body) if isinstance(s, ast.Return) and s.value)
+    return next((s for s in returns if getattr(s.value, "value", s) is not None), None)
