@@ -47,5 +47,5 @@ def column(j: int, run: int) -> int:
 
 
 def depth_of(type: Scalar) -> int:
-    """The K of one instruction, which takes 32 bytes from each row."""
-    return 32 // type.size
+    """The K of one instruction, which takes 32 bytes from each row, or a run from each lane."""
+    return max(32 // type.size, 4 * run_of(type))

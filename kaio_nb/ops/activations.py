@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.ops.axes import vector_length
-from kaio_nb.ops.job import FLOATS, Job, cdiv, view
+from kaio_nb.ops.job import FLOATS, Job
 from kaio_nb.ops.kernels.activations import gelu_elements, silu_gate_elements
 from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import cdiv, vector_length, view
 from kaio_nb.ops.sources import shows
 
 
@@ -56,7 +56,7 @@ def _apply(job: Job, kernel: Callable[..., None], *inputs: DeviceArray, **consta
     if size := result.size:
         lines = [view(array, size) for array in (*inputs, result)]
         space = [{"block": block} for block in (256, 128, 512)]
-        job.tune(kernel, _blocks, space, *lines, V=vector_length(job, size, *lines), **constants)
+        job.tune(kernel, _blocks, space, *lines, V=vector_length(size, *lines), **constants)
     return job.result(result)
 
 

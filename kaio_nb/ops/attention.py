@@ -2,51 +2,81 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.measure.tuned import TunedKernel, autotune
 from kaio_nb.ops import tiling
-from kaio_nb.ops.job import FLOATS, Job, cdiv, dtype_name, falls_back, kernel_of, view
+from kaio_nb.ops.axes import computed
+from kaio_nb.ops.job import FLOATS, Job
 from kaio_nb.ops.kernels import attention as kernels
+from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import cdiv, power_of_two
 from kaio_nb.ops.sources import shows
 
-Tile = tuple[int, int, int]  # queries, keys, and the head size that it has room for
-
 _WARP = 32
-_WORTH_TUNING = 1 << 26  # scores
-# The tiles to tune over, by their head size. Other GPUs have less shared memory than Hopper.
-_HOPPER_TILES = {
-    64: ((128, 128), (64, 128)),
-    128: ((128, 64), (128, 128)),
-    256: ((128, 64),),
-}
-_AMPERE_TILES = {64: ((128, 64), (64, 64)), 128: ((128, 32), (64, 64))}
+_WIDEST_SUMS = 1024  # bytes in a row, beyond which they do not fit in registers
 
 
-@functools.cache
-def _tuned(tiles: tuple[Tile, ...]) -> TunedKernel:
-    return autotune(
-        kernel_of(kernels.flash_attention),
-        [{"tile": tile} for tile in tiles],
-        grid=lambda q, tile: q.shape[0] * cdiv(q.shape[1], tile[0]),
-        block=lambda tile: 2 * tile[0],
-        when=lambda q, k: q.shape[0] * q.shape[1] * k.shape[1] >= _WORTH_TUNING,
-        tolerance=0.02,
+class Plan(NamedTuple):
+    """`tile` has the queries, the keys, and the sizes of q and of v that there is room for."""
+
+    tile: tuple[int, int, int, int]
+    parts: int
+    aligns: bool
+
+
+def _plan(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray) -> Plan | None:
+    """None, where the tensor cores cannot do it."""
+    backend, sm, size = job.backend, tiling.generation(job.backend), max(q.shape[3], v.shape[3])
+    heads, length, processors = q.shape[0] * q.shape[1], q.shape[2], backend.limits.resident_blocks
+    is_large = length > 64 and heads * cdiv(length, 128) >= processors
+    if q.itemsize == 2 and sm >= 80 and size <= (256 if sm == 90 else 128):
+        width = value_width = max(power_of_two(size), 64)
+        queries = 128 if is_large else 64
+        keys = (128 if width == 64 else 64) // (1 if sm == 90 else 2)
+    elif q.itemsize > 2 and tiling.has_fast_doubles(backend) and size <= 256:
+        width = cdiv(size, 32) * 32
+        value_width, keys = min(width, _WIDEST_SUMS // 8), 32 if width <= 64 else 16
+        fits = (64 + 4 * keys) * (width + 8) * q.itemsize <= backend.limits.shared_bytes
+        queries = min(power_of_two(max(length, 16)), 64 if fits else 16)
+    else:
+        return None
+    steps = cdiv(k.shape[2], keys)
+    parts = min(2 * processors // (heads * cdiv(length, queries)), steps // 2, _WARP)
+    return Plan(
+        (queries, keys, width, value_width), parts if steps > 8 and parts > 2 else 1, steps > 2
     )
 
 
-def _tiles(job: Job, q: DeviceArray, head_size: int) -> tuple[Tile, ...]:
-    """None, where the tensor cores cannot do it."""
-    sm = tiling.generation(job.backend)
-    if sm >= 80 and dtype_name(q.dtype) in tiling.HALVES:
-        for width, tiles in (_HOPPER_TILES if sm == 90 else _AMPERE_TILES).items():
-            if head_size <= width:
-                return tuple((*tile, width) for tile in tiles)
-    return ()
+def _attend(
+    job: Job,
+    q: DeviceArray,
+    k: DeviceArray,
+    v: DeviceArray,
+    out: DeviceArray,
+    scale: float,
+    causal: bool,
+) -> None:
+    rows, shares = math.prod(q.shape[:3]), cdiv(max(q.shape[3], v.shape[3]), _WARP)
+    plan = _plan(job, q, k, v) if scale > 0 and k.size else None
+    if plan is None:
+        job.launch(kernels.attention_by_rows, rows, _WARP, q, k, v, out, scale, causal, shares)
+        return
+    tile, count, aligns = plan
+    if aligns and q.itemsize == 2:
+        k, v = job.aligned(k), job.aligned(v)
+    grid, kind = (rows // q.shape[2] * cdiv(q.shape[2], tile[0]), count), computed(q.dtype)
+    states = job.empty((rows if count > 1 else 0, count, 2), kind)
+    for start in range(0, v.shape[3], tile[3]):
+        values, results = (x[..., start : start + tile[3]] for x in (v, out))
+        parts = job.empty((count * len(q), *results.shape[1:]), kind) if count > 1 else results
+        arguments = q, k, values, parts, states, scale, causal, tile, count > 1
+        job.launch(kernels.flash_attention, grid, 2 * tile[0], *arguments, checked=False)
+        if count > 1:
+            arguments = q, k, values, results, parts, states, scale, causal, shares
+            job.launch(kernels.join_parts, rows, _WARP, *arguments)
 
 
 def _check_shapes(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray) -> None:
@@ -65,15 +95,16 @@ def _check_shapes(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray) -> N
 
 @shows(
     kernels.flash_attention,
+    kernels.join_parts,
     example="""
-    q, k, v = np.random.default_rng(0).normal(size=(3, 2, 40, 16)).astype(np.float16)
-    out = np.zeros_like(q)
-    flash_attention[4, 64](q, k, v, out, 0.25, True, (32, 16, 16))
-    weights = np.tril(np.exp(0.25 * q.astype(float) @ k.swapaxes(1, 2)))
-    assert np.allclose(out, weights / weights.sum(2, keepdims=True) @ v, atol=0.01)
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 2, 40, 16)).astype(np.float16)
+    out, states = np.zeros_like(q), np.zeros((0, 1, 2), np.float32)
+    flash_attention[4, 64](q, k, v, out, states, 0.25, True, (32, 16, 16, 16))
+    weights = np.tril(np.exp(0.25 * q.astype(float) @ k.swapaxes(2, 3)))
+    assert np.allclose(out, weights / weights.sum(3, keepdims=True) @ v, atol=0.01)
     """,
 )
-@falls_back
+@replayed
 def flash_attention(
     q: Any,
     k: Any,
@@ -90,7 +121,7 @@ def flash_attention(
     may have fewer heads than `q`, each of which then serves a run of its heads.
     """
     job = Job("flash_attention", backend, out, q=q, k=k, v=v)
-    q, k, v = (job.input(name, FLOATS) for name in "qkv")
+    q, k, v = (job.input(name, FLOATS, strided=job.backend.is_gpu) for name in "qkv")
     _check_shapes(job, q, k, v)
     if scale is not None and not isinstance(scale, numbers.Real):
         raise job.error(f"scale must be a number, not {scale!r}")
@@ -98,12 +129,7 @@ def flash_attention(
     causal = job.flag(causal, "causal")
     result = job.output((*q.shape[:-1], v.shape[-1]), q.dtype)
     if result.size:
-        stacks = [view(a, math.prod(a.shape[:-2]), *a.shape[-2:]) for a in (q, k, v, result)]
-        arguments, head_size = (*stacks, scale, causal), max(q.shape[-1], v.shape[-1])
-        tiles = _tiles(job, q, head_size)
-        if tiles and scale > 0 and k.shape[-2]:
-            _tuned(tiles)(*arguments, backend=job.backend.name, checked=False)
-        else:
-            rows = math.prod(q.shape[:-1])
-            job.launch(kernels.attention_by_rows, rows, _WARP, *arguments, cdiv(head_size, _WARP))
+        batch = math.prod(q.shape[:-3])
+        q, k, v, stack = (job.reshape(x, batch, *(1, *x.shape)[-3:]) for x in (q, k, v, result))
+        _attend(job, q, k, v, stack, scale, causal)
     return job.result(result)

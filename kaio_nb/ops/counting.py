@@ -12,9 +12,10 @@ from kaio_nb.arrays import device_array
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.ops import reductions
-from kaio_nb.ops.axes import F32, F64, computed, power_of_two, vector_length
-from kaio_nb.ops.job import NUMBERS, Job, cdiv, falls_back, view
+from kaio_nb.ops.axes import F32, F64, computed
+from kaio_nb.ops.job import NUMBERS, Job, falls_back
 from kaio_nb.ops.kernels.histogram import count_bins
+from kaio_nb.ops.sizes import cdiv, power_of_two, vector_length, view
 from kaio_nb.ops.sources import shows
 
 _MOST_SHARED_BINS = 2048
@@ -59,7 +60,7 @@ def histogram(
         placed = _placed(job.backend, edges.astype(kind).tobytes(), kind)
         room = max(power_of_two(counts.size), 256) if counts.size <= _MOST_SHARED_BINS else 0
         space = [{"block": _BLOCK, "ITERATIONS": iterations} for iterations in (32, 16, 64)]
-        length = vector_length(job, x.size, line)
+        length = vector_length(x.size, line)
         job.tune(count_bins, _blocks, space, line, placed, counts, ROOM=room, V=length)
     job.copy(counts, result)
     return job.result(result), edges

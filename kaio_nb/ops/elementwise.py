@@ -13,8 +13,8 @@ from kaio_nb.api import Kernel, load
 from kaio_nb.arrays import broadcasting, device_array, layout
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.layout import Shape
-from kaio_nb.ops.axes import as_numbers, power_of_two
-from kaio_nb.ops.job import cdiv
+from kaio_nb.backends.protocol import Memory, Pointer
+from kaio_nb.ops.sizes import as_numbers, cdiv, power_of_two, vector_length
 from kaio_nb.support.bounded_cache import BoundedCache
 
 DType = np.dtype[Any]
@@ -96,39 +96,30 @@ def _plan(formula: Formula, operands: Sequence[Operand], out: DeviceArray | None
     if out is None:
         like = next((x.strides for x in arrays if x.shape == shape), (0,) * len(shape))
         strides = layout.strides_like(shape, like, formula.output.itemsize)
-        out = DeviceArray(backend, arrays[0]._pointer, formula.output, shape, strides)
-        arrays, addresses = [*arrays, out], [*(x._address for x in arrays), 0]
-    elif out.shape == shape:
-        addresses = [x._address for x in arrays]
-    else:
+        out = DeviceArray(backend, Pointer(Memory(0, 0, None), 0), formula.output, shape, strides)
+        arrays.append(out)
+    elif out.shape != shape:
         raise ValueError(f"the result has shape {shape}, and out has shape {out.shape}")
     ndim, forms = broadcasting.loop_forms(shape, arrays)
     *rows, width = forms[0][0]
     by_rows = bool(rows) and width >= _SHORTEST_ROW
-    length = 1  # a CPU's lanes are one vector already
-    if backend.is_gpu and (by_rows or not rows) and all(x.dtype.kind != "c" for x in arrays):
-        length = math.gcd(width, 16)
-        for x, address, (_, (*steps, step)) in zip(arrays, addresses, forms, strict=True):
-            length = min(length, math.gcd(address, *steps, 16) // step if step == x.itemsize else 1)
-        length = max(length, 1)
+    looped = (x._view(0, *form) for x, form in zip(arrays, forms, strict=True))
+    length = vector_length(width, *looped) if backend.is_gpu and (by_rows or not rows) else 1
     block = min(256 if backend.is_gpu else 1024, power_of_two(width // length if by_rows else 1024))
-    given = tuple((_stored(x), isinstance(x, DeviceArray)) for x in operands)
+    given = tuple((x.dtype, isinstance(x, DeviceArray)) for x in operands)
     kernel = _kernel(formula, given, out.dtype, ndim, length, block if by_rows else 0)
     grid = (
         math.prod(rows) * cdiv(width, block * length) if by_rows else cdiv(out.size, block * length)
     )
-    views = [(*form, _stored(x)) for form, x in zip(forms, arrays, strict=True)]
+    views = [(*form, as_numbers(x).dtype) for form, x in zip(forms, arrays, strict=True)]
     return _Plan(shape, out.strides, views, kernel, (grid, block, backend.name, 0, False))
-
-
-def _stored(x: Operand) -> DType:
-    return (as_numbers(x) if isinstance(x, DeviceArray) else x).dtype
 
 
 def _cast(value: str, source: DType | None, target: DType) -> str:
     if source == target:
         return value
-    return f"({value}) != 0" if target.kind == "b" else f"np.{target.name}({value})"
+    name = "bf16" if target.name == "bfloat16" else f"np.{target.name}"
+    return f"({value}) != 0" if target.kind == "b" else f"{name}({value})"
 
 
 @functools.lru_cache(256)
@@ -149,6 +140,7 @@ def _kernel(
         if is_array and length > 1:
             before.append(f"{name}s = load_vector({name}, ({index}), {length})")
         element = name if not is_array else f"{name}s[k]" if length > 1 else f"{name}[{index}]"
+        element = f"({element} != 0)" if is_array and dtype.kind == "b" else element
         each.append(f"{letter} = {_cast(element, dtype, wanted)}")
     value = _cast(_cast(formula.expression, None, formula.output), formula.output, stored)
     if length == 1:

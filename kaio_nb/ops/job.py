@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kaio_nb.api import Kernel
-from kaio_nb.arrays import device_array, dlpack, layout, regions
-from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays import broadcasting, device_array, dlpack, layout, regions
+from kaio_nb.arrays.device_array import ALIGNMENT, DeviceArray
 from kaio_nb.arrays.interop import Array, as_array, is_writeable, locate
 from kaio_nb.arrays.layout import Shape
 from kaio_nb.backends import devices
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.frontends.python import from_function
 from kaio_nb.measure.tuned import TunedKernel, autotune
-from kaio_nb.ops.kernels.copy import copy_elements, fill_elements
+from kaio_nb.ops import elementwise
+from kaio_nb.ops.kernels.copy import pad_rows
+from kaio_nb.ops.kernels.transpose import transpose_tiles
+from kaio_nb.ops.sizes import cdiv, has_aligned_rows, strided_view, view
 from kaio_nb.support import context
 from kaio_nb.support.errors import LaunchError
 
@@ -33,6 +36,7 @@ NUMBERS = ("bool", *INTEGERS, *FLOATS)
 # Elements. Below this a launch is brief anyway, and above it the trials would copy too much.
 _WORTH_TUNING = range(1 << 20, 1 << 27)
 _MOST_BYTES = 1 << 62
+_NARROWEST_TILE = 8  # to transpose a thinner matrix by tiles would leave most of a block idle
 
 
 def falls_back(operation: F) -> F:
@@ -82,7 +86,7 @@ def _choose(name: str | None, values: Iterable[Any]) -> Backend:
 class Job:
     """Take each `input`, make the `output`, `launch` kernels, and return the `result`.
 
-    Kernels only ever see C-contiguous arrays on the job's backend. An input may be None.
+    Kernels only ever see arrays on the job's backend. An input may be None.
     """
 
     def __init__(self, name: str, backend: str | None, out: Any, **inputs: Any) -> None:
@@ -117,12 +121,12 @@ class Job:
             )
         return array
 
-    def input(self, name: str, dtypes: Collection[str] | None = None) -> DeviceArray:
-        """The input called `name`. It is copied only if it is elsewhere or not contiguous."""
+    def input(self, name: str, dtypes: Collection[str], strided: bool = False) -> DeviceArray:
+        """The input called `name`. It is C-contiguous, unless it may be `strided`."""
         if name not in self.given:
             raise self.error(f"{name} must be an array, not None")
         array = self.given[name]
-        if dtypes is not None and dtype_name(array.dtype) not in dtypes:
+        if dtype_name(array.dtype) not in dtypes:
             wanted = "float32" if "float32" in dtypes else next(iter(dtypes))
             raise self.error(
                 f"{name} is an array of {array.dtype}, and it must be one of {', '.join(dtypes)}",
@@ -136,7 +140,7 @@ class Job:
             placed = self.empty(array.shape, array.dtype)
             placed[...] = array
         self._inputs.append(placed)
-        return self.dense(placed)
+        return placed if strided else self.dense(placed)
 
     def axis(self, axis: Any, ndim: int) -> int:
         """`axis` as a number from 0, where a negative one counts from the end."""
@@ -198,13 +202,19 @@ class Job:
         return self.empty(shape, dtype)
 
     def launch(
-        self, function: Callable[..., None], grid: Any, block: Any, *args: Any, **constants: Any
+        self,
+        function: Callable[..., None],
+        grid: Any,
+        block: Any,
+        *args: Any,
+        shared_bytes: int = 0,
+        checked: bool = True,
+        **constants: Any,
     ) -> None:
         """Run a function from `kaio_nb.ops.kernels`. A GPU runs it with no bounds checks."""
         kernel, backend = kernel_of(function, **constants), self.backend
-        kernel.launch(
-            *args, grid=grid, block=block, backend=backend.name, checked=not backend.is_gpu
-        )
+        options = grid, block, backend.name, shared_bytes, checked and not backend.is_gpu
+        kernel.dispatch(options, None, *args)
 
     def tune(
         self,
@@ -225,8 +235,7 @@ class Job:
         _tuned(function, grid, candidates)(*args, backend=backend.name, checked=not backend.is_gpu)
 
     def fill(self, array: DeviceArray, value: float) -> None:
-        if size := array.size:
-            self.launch(fill_elements, cdiv(size, 256), 256, view(array, size), value)
+        elementwise.convert(np.float32(value), array.dtype, array)
 
     def result(self, output: DeviceArray) -> Any:
         """What the operation returns, given what `output` gave."""
@@ -250,19 +259,47 @@ class Job:
     def dense(self, array: DeviceArray) -> DeviceArray:
         return array if array._is_dense() else self.astype(array, array.dtype)
 
+    def reshape(self, array: DeviceArray, *shape: int) -> DeviceArray:
+        """A view if the strides allow one, and else a C-contiguous copy."""
+        found = strided_view(array, *shape)
+        return view(self.dense(array), *shape) if found is None else found
+
     def astype(self, array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
         """A C-contiguous copy."""
         converted = self.empty(array.shape, dtype)
         self.copy(array, converted)
         return converted
 
+    def aligned(self, x: DeviceArray) -> DeviceArray:
+        """Matrices whose rows are contiguous and aligned, as `copy_async` needs for its speed."""
+        if has_aligned_rows(x):
+            return x
+        length, (*lines, width) = ALIGNMENT // x.itemsize, x.shape
+        padded = self.empty((*lines, cdiv(width, length) * length), x.dtype)
+        stack = math.prod(lines[:-1]), lines[-1]
+        if x.strides[-1] == x.itemsize and (rows := strided_view(x, *stack, width)) is not None:
+            grid, out = cdiv(padded.size // length, 256), view(padded, *stack, padded.shape[-1])
+            self.launch(pad_rows, grid, 256, rows, out, V=length)
+        else:
+            self.copy(x, padded[..., :width])
+        return padded[..., :width]
+
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         """Copy on the device between arrays of one shape, converting to the target's type."""
-        if target.size:
-            (source_line, source_steps), (target_line, target_steps) = map(_line, (source, target))
-            lines, shape = (source_line, target_line), target.shape[::-1] or (1,)
-            arguments = *lines, target.size, shape, source_steps, target_steps
-            self.launch(copy_elements, cdiv(target.size, 256), 256, *arguments)
+        ndim, forms = broadcasting.loop_forms(target.shape, (source, target))
+        x, out = source._view(0, *forms[0]), target._view(0, *forms[1])
+        along = layout.memory_order(x.shape, x.strides)[-1]  # the axis that is quick to read
+        is_turned = ndim <= 3 and along != ndim - 1 and x.dtype == out.dtype
+        if not (x.size and is_turned and min(x.shape[along], x.shape[-1]) >= _NARROWEST_TILE):
+            elementwise.convert(source, target.dtype, target)
+            return
+        x, out = x[(None,) * (3 - ndim)], out[(None,) * (3 - ndim)]
+        if along == ndim - 3:
+            x, out = x.swapaxes(0, 1), out.swapaxes(0, 1)
+        is_narrow = x.itemsize <= 4 and not self.on_cpu
+        tiles = [(64, 4), (64, 8), (32, 8)] if is_narrow else [(32, 8)]
+        space = [{"block": (tile, down), "TILE": tile, "DOWN": down} for tile, down in tiles]
+        self.tune(transpose_tiles, _tiles, space, x.swapaxes(1, 2), out)
 
     def _in_place(self, array: Array) -> DeviceArray | None:
         """The same memory as an array on the backend, if the backend can reach it."""
@@ -293,20 +330,10 @@ def _tuned(
     return autotune(kernel_of(function), map(dict, candidates), grid=grid)
 
 
-def cdiv(count: int, size: int) -> int:
-    """How many groups of `size` it takes to hold `count`."""
-    return -(-count // size)
-
-
 @functools.cache
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """numpy works `dtype.name` out anew each time, which takes as long as a launch."""
     return dtype.name
-
-
-def view(array: DeviceArray, *shape: int) -> DeviceArray:
-    """A C-contiguous array's elements in another shape, every extent of which is given."""
-    return array._view(0, shape, layout.dense_strides(shape, array.dtype.itemsize))
 
 
 def _is_integer(value: Any) -> bool:
@@ -318,9 +345,5 @@ def _is_integer(value: Any) -> bool:
     return True
 
 
-def _line(array: DeviceArray) -> tuple[DeviceArray, Shape]:
-    """All the memory that an array spans, and the steps by which `copy_elements` walks it."""
-    size = array.dtype.itemsize
-    low, high = layout.reach(array.shape, array.strides, size)
-    steps = (*(array.strides[::-1] or (0,)), -low)
-    return array._view(low, ((high - low) // size,), (size,)), tuple(n // size for n in steps)
+def _tiles(x: DeviceArray, TILE: int) -> int:
+    return x.shape[0] * cdiv(x.shape[1], TILE) * cdiv(x.shape[2], TILE)

@@ -9,12 +9,14 @@ import numpy as np
 
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.layout import Shape, broadcast_strides
-from kaio_nb.ops import tiling
-from kaio_nb.ops.job import FLOATS, INTEGERS, Job, cdiv, dtype_name, falls_back, kernel_of, view
+from kaio_nb.ops import partials, tiling
+from kaio_nb.ops.axes import computed
+from kaio_nb.ops.job import FLOATS, INTEGERS, Job, dtype_name, falls_back
 from kaio_nb.ops.kernels import matrices as kernels
 from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import cdiv, strided_view, vector_length, view
 from kaio_nb.ops.sources import shows
-from kaio_nb.ops.tiling import HALVES, Tile
+from kaio_nb.ops.tiling import HALVES, Plan, Product
 
 _TYPES = (*FLOATS, *INTEGERS, "bool")
 _INT4_GROUPS = 16  # a group is a multiple of this, which is the depth of one product
@@ -26,8 +28,9 @@ def _result_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _inputs(job: Job, *names: str) -> list[DeviceArray]:
-    """The arrays, in the type that numpy would multiply them in."""
-    arrays = [job.input(name, _TYPES) for name in names]
+    """The arrays, in the type that numpy would multiply them in. Only on a GPU is a kernel for
+    their own layout worth compiling."""
+    arrays = [job.input(name, _TYPES, strided=job.backend.is_gpu) for name in names]
     types = {array.dtype for array in arrays}
     try:
         dtype = types.pop() if len(types) == 1 else np.result_type(*types)
@@ -54,45 +57,51 @@ def stack_of(job: Job, array: DeviceArray, batch: Shape) -> DeviceArray:
         del own[0]
     if tuple(own) != batch[len(batch) - len(own) :]:
         strides = broadcast_strides(array.shape, array.strides, len(batch) + 2)
-        spread = array._view(0, (*batch, rows, columns), strides)
-        array, own = job.dense(spread), list(batch)
-    return view(array, math.prod(own), rows, columns)
+        array, own = array._view(0, (*batch, rows, columns), strides), list(batch)
+    return job.reshape(array, math.prod(own), rows, columns)
 
 
-def _matmul_grid(out: DeviceArray, tile: Tile) -> int:
-    return tiling.tiles_of(tile, out)
+def _must_widen(job: Job, x: DeviceArray) -> bool:
+    """Shaders emulate each access to a bfloat16, and the kernels have a great many."""
+    name = dtype_name(x.dtype)
+    return name == "bool" or (name == "bfloat16" and hasattr(job.backend, "adapter"))
 
 
-def _qkv_grid(q: DeviceArray, k: DeviceArray, v: DeviceArray, tile: Tile) -> int:
-    return tiling.tiles_of(tile, q, k, v)
-
-
-def _multiply(job: Job, kernel: Any, grid: Any, size: int, *arrays: DeviceArray) -> None:
-    """Unchecked, as a test of each tile's bounds would hold the tensor cores up."""
-    if not size:
+def _multiply(job: Job, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+    """Of stacks of matrices, in which a shorter one repeats. `out` is C-contiguous."""
+    if not out.size:
         return
-    name, inputs = dtype_name(arrays[0].dtype), len(arrays) // 2 + 1
-    adapter = getattr(job.backend, "adapter", None)  # only WebGPU has one
-    # Shaders emulate each access to a bfloat16, and the kernel has a great many.
-    if name == "bool" or (name == "bfloat16" and adapter):
-        wide = [job.astype(array, np.float32) for array in arrays[:inputs]]
-        wide += [job.empty(array.shape, np.float32) for array in arrays[inputs:]]
-        _multiply(job, kernel, grid, size, *wide)
-        for array, copy in zip(arrays[inputs:], wide[inputs:], strict=True):
-            job.copy(copy, array)
-    elif name == "float64" and adapter and not adapter.fuses:
-        # Each fma is emulated, and a tile's worth of them takes minutes to compile.
-        a, *others = (view(x, math.prod(x.shape[:-2]), *x.shape[-2:]) for x in arrays)
-        for b, out in zip(others[: inputs - 1], others[inputs - 1 :], strict=True):
-            if out.size:
-                job.launch(kernels.matmul_by_elements, cdiv(out.size, 256), 256, a, b, out)
-    else:
-        plans = tiling.plans(job.backend, name, arrays[0].dtype.itemsize, size)
-        tiling.tuned(kernel, plans, grid)(*arrays, backend=job.backend.name, checked=False)
+    if _must_widen(job, a):
+        wide = job.empty(out.shape, np.float32)
+        _multiply(job, job.astype(a, np.float32), job.astype(b, np.float32), wide)
+        job.copy(wide, out)
+        return
+    plan = tiling.choose(job.backend, Product(a, b))
+    sums = out
+    if plan.parts > 1:
+        sums = job.empty((plan.parts * len(out), *out.shape[1:]), computed(out.dtype))
+    _launch(job, plan, *(x.swapaxes(1, 2) for x in (b, a, sums)) if plan.swaps else (a, b, sums))
+    if sums is not out:
+        partials.reduce(job, view(sums, 1, plan.parts, out.size), out, np.add, 0)
+
+
+def _launch(job: Job, plan: Plan, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+    grid, way, tile = plan.blocks(*out.shape), plan.way, plan.tile
+    if way == "teams":
+        constants = {"ROWS": tile[0], "TEAM": tile[2], "ALONG": tiling.is_flipped(b)}
+        job.launch(kernels.matmul_by_teams, grid, plan.threads, a, b, out, **constants)
+        return
+    flips = tiling.flips(plan, a, b)
+    a, b = (x.swapaxes(1, 2) if flip else x for x, flip in zip((a, b), flips, strict=True))
+    a, b = (job.aligned(x) if plan.aligns else x for x in (a, b))
+    length = min(vector_length(out.shape[2], out), 4) if way == "threads" and not flips[1] else 1
+    constants = {"way": way, "tile": tile, "flips": flips, "V": length}
+    job.launch(kernels.matmul, grid, plan.threads, a, b, out, checked=False, **constants)
 
 
 @shows(
     kernels.matmul,
+    kernels.matmul_by_teams,
     example="""
     rng = np.random.default_rng(0)
     a = rng.integers(-3, 4, (1, 100, 70)).astype(np.float16)
@@ -112,21 +121,19 @@ def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> An
     job = Job("matmul", backend, out, a=a, b=b)
     a, b = _inputs(job, "a", "b")
     kept = (*a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    a = a if a.ndim > 1 else view(a, 1, a.size)
-    b = b if b.ndim > 1 else view(b, b.size, 1)
+    a = a if a.ndim > 1 else a[None]
+    b = b if b.ndim > 1 else b[:, None]
     _require_depth(job, "a", a, "b", b.shape[-2])
     try:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise job.error(f"the stacks {a.shape[:-2]} and {b.shape[:-2]} do not broadcast") from None
     result = job.output((*batch, *kept), _result_type(a.dtype))
-    count, rows = math.prod(batch), a.shape[-2]
     a, b = stack_of(job, a, batch), stack_of(job, b, batch)
-    if b.shape[0] == 1 and a.shape[0] == count:  # one tall product fills more of its tiles
-        count, rows = 1, count * rows
-        a = view(a, 1, rows, a.shape[-1])
-    stack = view(result, count, rows, b.shape[-1])
-    _multiply(job, kernels.matmul, _matmul_grid, result.size, a, b, stack)
+    count, rows, depth = math.prod(batch), *a.shape[1:]
+    if len(b) == 1 and (tall := strided_view(a, 1, len(a) * rows, depth)) is not None:
+        a, count, rows = tall, 1, count * rows  # one tall product fills more of its tiles
+    _multiply(job, a, b, view(result, count, rows, b.shape[2]))
     return job.result(result)
 
 
@@ -142,7 +149,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> An
 )
 @falls_back
 def qkv_projection(x: Any, wq: Any, wk: Any, wv: Any, *, backend: str | None = None) -> Any:
-    """`(x @ wq, x @ wk, x @ wv)` in one launch. The three matrices may differ in their columns."""
+    """`(x @ wq, x @ wk, x @ wv)`, in one launch where that helps. Their columns may differ."""
     job = Job("qkv_projection", backend, None, x=x, wq=wq, wk=wk, wv=wv)
     x, *weights = _inputs(job, "x", "wq", "wk", "wv")
     for name, w in zip(("wq", "wk", "wv"), weights, strict=True):
@@ -150,9 +157,19 @@ def qkv_projection(x: Any, wq: Any, wk: Any, wv: Any, *, backend: str | None = N
             raise job.error(f"{name} must be a matrix, and it has shape {w.shape}")
         _require_depth(job, "x", x, name, w.shape[0])
     results = [job.empty((*x.shape[:-1], w.shape[1]), _result_type(x.dtype)) for w in weights]
-    rows, size = math.prod(x.shape[:-1]), sum(result.size for result in results)
-    x, *flat = (view(array, rows, array.shape[-1]) for array in (x, *results))
-    _multiply(job, kernels.qkv_projection, _qkv_grid, size, x, *weights, *flat)
+    rows = math.prod(x.shape[:-1])
+    x, *flat = (job.reshape(array, 1, rows, array.shape[-1]) for array in (x, *results))
+    product = Product(x, max(weights, key=lambda w: w.size)[None])
+    plan = tiling.choose(job.backend, product)
+    is_plain = not (plan.swaps or plan.parts > 1 or plan.way == "teams" or _must_widen(job, x))
+    if not is_plain or any(any(tiling.flips(plan, x, w[None])) for w in weights):
+        for w, result in zip(weights, flat, strict=True):
+            _multiply(job, x, w[None], result)
+    elif grid := sum(plan.blocks(*result.shape) for result in flat):
+        factors = (job.aligned(each) if plan.aligns else each for each in (x[0], *weights))
+        arrays = *factors, *(result[0] for result in flat)
+        constants = {"way": plan.way, "tile": plan.tile}
+        job.launch(kernels.qkv_projection, grid, plan.threads, *arrays, checked=False, **constants)
     return tuple(map(job.deliver, results))
 
 
@@ -198,13 +215,7 @@ def matmul_int4(
     result = job.output((*a.shape[:-1], columns), a.dtype)
     if result.size:
         tile = tiling.int4_tile(job.backend, rows)
-        flat = view(result, rows, columns)
+        grid, flat = cdiv(rows, tile[0]) * cdiv(columns, tile[1]), view(result, rows, columns)
         arguments = view(a, rows, depth), packed, scales, flat, int(group_size), tile
-        kernel_of(kernels.matmul_int4).launch(
-            *arguments,
-            grid=tiling.tiles_of(tile, flat),
-            block=2 * tile[1],
-            backend=job.backend.name,
-            checked=False,
-        )
+        job.launch(kernels.matmul_int4, grid, 2 * tile[1], *arguments, checked=False)
     return job.result(result)

@@ -7,25 +7,33 @@ from typing import Any
 import numpy as np
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.ops.axes import F64, as_numbers, computed, power_of_two, vector_length
-from kaio_nb.ops.job import Job, cdiv, view
+from kaio_nb.ops.axes import F64, computed
+from kaio_nb.ops.job import Job
 from kaio_nb.ops.kernels import reductions as kernels
+from kaio_nb.ops.sizes import as_numbers, cdiv, power_of_two, vector_length, view
 
 _THREADS = 1 << 20  # enough to fill the largest GPU a few times over
 _BLOCK = 256
 _LONGEST_CHUNK = 1 << 20  # this bounds a thread's loop, and with it the rounding error
+# Up to these sizes, a second launch takes the host longer than it saves a GPU.
+_BRIEF_BYTES, _BRIEF_BLOCK_BYTES, _BRIEF_ITERATIONS = 1 << 24, 1 << 19, 64
+_SECTOR = 32  # bytes
 
 
 def reduce(
     job: Job, x: DeviceArray, out: DeviceArray, combine: Any, start: float, count: int = 0
 ) -> None:
-    """Reduce the middle one of three axes, which is not empty. A mean gives its `count`."""
-    layers, _, width = x.shape
+    """Reduce the middle one of three axes, which is not empty, or all if `out` is one number.
+
+    A mean gives its `count`.
+    """
     kind, spilled = computed(out.dtype), None
     while out.size:
-        n = x.shape[1]
-        chunk = _row_chunk(layers, n) if width == 1 else _column_chunk(job, x)
-        is_last = chunk >= n
+        layers, n, width = x.shape
+        # Every thread's totals pass through shared memory, of which 16 KiB is always there.
+        length = min(vector_length(width, x), 64 // kind.itemsize)
+        chunk = _row_chunk(job, x[:, :, 0], 0) if width == 1 else _column_chunk(job, x, length)
+        is_last = chunk >= n and layers * width == out.size
         shape = layers, cdiv(n, chunk), width
         totals = view(out, *shape) if is_last else job.empty(shape, kind)
         rescue = may_overflow(x.dtype, kind, combine)
@@ -35,12 +43,16 @@ def reduce(
         arguments = spilled, spills, chunk, count * is_last
         constants = {"combine": combine, "START": start, "T": kind, "RESCUE": rescue}
         if width == 1:
-            reduce_rows(job, view(x, layers, n), view(totals, *shape[:2]), *arguments, **constants)
+            reduce_rows(job, x[:, :, 0], totals[:, :, 0], *arguments, **constants)
         else:
-            _reduce_columns(job, x, totals, *arguments, **constants)
+            constants |= {"V": length, "BOOLS": x.dtype.kind == "b"}
+            space, arrays = _strips(job, x, chunk, length), (as_numbers(x), totals)
+            job.tune(
+                kernels.reduce_columns, _column_blocks, space, *arrays, *arguments, **constants
+            )
         if is_last:
             return
-        x, spilled = totals, spills
+        x, spilled = view(totals, 1, totals.size, 1) if out.size == 1 else totals, spills
 
 
 def may_overflow(elements: np.dtype[Any], kind: np.dtype[Any], combine: Any) -> bool:
@@ -66,8 +78,8 @@ def reduce_rows(
     count: int,
     **constants: Any,
 ) -> None:
-    length = vector_length(job, 0 if chunk >= 64 else chunk, x)
-    space, arguments = _teams(job, chunk, length), (out, spilled, spills, chunk, count)
+    length = vector_length(0 if chunk >= 64 else chunk, x)
+    space, arguments = _teams(job, out.size, chunk, length), (out, spilled, spills, chunk, count)
     constants |= {"V": length, "BOOLS": x.dtype.kind == "b"}
     job.tune(kernels.reduce_rows, _row_blocks, space, as_numbers(x), *arguments, **constants)
 
@@ -75,75 +87,91 @@ def reduce_rows(
 def find(job: Job, x: DeviceArray, out: DeviceArray, better: Any) -> None:
     """Find the best along the middle one of three axes, which is not empty."""
     layers, _, width = x.shape
-    kind, before = computed(x.dtype), job.empty((0, 0, 0), out.dtype)
+    kind, before = computed(x.dtype), job.empty((0, 0, 1), out.dtype)
     while out.size:
         n = x.shape[1]
-        if width == 1:
-            chunk = _row_chunk(layers, n)
-        else:
-            chunk = min(max(cdiv(x.size, _THREADS // 2), 32), _LONGEST_CHUNK // 32)
+        chunk = _row_chunk(job, x[:, :, 0], n) if width == 1 else _column_chunk(job, x, 1)
         shape = layers, cdiv(n, chunk), width
         values = job.empty(shape, kind)
         places = view(out, *shape) if chunk >= n else job.empty(shape, out.dtype)
         arrays = x, before, values, places
         if width == 1:
-            rows = [view(as_numbers(array), *array.shape[:2]) for array in arrays]
-            length = vector_length(job, n, x)
-            space = _teams(job, chunk, length)
+            rows = [as_numbers(array)[:, :, 0] for array in arrays]
+            length = vector_length(n, rows[0])
+            space = _teams(job, values.size, chunk, length)
             constants = {"better": better, "T": kind, "V": length, "BOOLS": x.dtype.kind == "b"}
             job.tune(kernels.find_in_rows, _find_blocks, space, *rows, chunk, **constants)
         else:
-            grid = cdiv(values.size, _BLOCK)
-            job.launch(kernels.find_in_columns, grid, _BLOCK, *arrays, chunk, better=better, T=kind)
+            space, constants = _strips(job, x, chunk, 1), {"better": better, "T": kind}
+            job.tune(kernels.find_in_columns, _find_strips, space, *arrays, chunk, **constants)
         if chunk >= n:
             return
         x, before = values, places
 
 
-def _row_chunk(rows: int, n: int) -> int:
+def _row_chunk(job: Job, x: DeviceArray, multiple: int) -> int:
+    """The kernel's vectors have to divide `multiple`."""
+    rows, n = x.shape
+    reach = _BRIEF_ITERATIONS * job.backend.limits.threads * vector_length(multiple, x)
+    if _is_brief(job, x) and n <= min(reach, _BRIEF_BLOCK_BYTES // x.itemsize):
+        return n
     share = cdiv(n, cdiv(_THREADS // _BLOCK // 2, rows))
     return min(n, max(cdiv(share, 4096) * 4096, 16384), _LONGEST_CHUNK)
 
 
-def _teams(job: Job, chunk: int, length: int) -> list[dict[str, Any]]:
-    """The sizes of team to choose from, for vectors of that `length`."""
+def _is_brief(job: Job, x: DeviceArray) -> bool:
+    return job.backend.is_gpu and x.nbytes <= _BRIEF_BYTES
+
+
+def _teams(job: Job, count: int, chunk: int, length: int) -> list[dict[str, Any]]:
+    """The sizes of team to choose from, for `count` chunks in vectors of that `length`."""
     if job.on_cpu:
         teams = [32 if chunk >= 32 else 1]
     else:
-        teams = [
-            min(power_of_two(cdiv(chunk, length * iterations)), _BLOCK) for iterations in (8, 4, 32)
-        ]
-    return [{"block": _BLOCK, "TEAM": team} for team in dict.fromkeys(teams)]
+        is_few = job.backend.is_gpu and count < _BLOCK
+        most = min(job.backend.limits.threads, 1024) if is_few else _BLOCK
+        teams = [min(power_of_two(cdiv(chunk, length * steps)), most) for steps in (8, 4, 32)]
+    return [{"block": max(team, _BLOCK), "TEAM": team} for team in dict.fromkeys(teams)]
 
 
-def _row_blocks(out: DeviceArray, TEAM: int) -> int:
-    return cdiv(out.size * TEAM, _BLOCK)
+def _row_blocks(out: DeviceArray, TEAM: int, block: int) -> int:
+    return cdiv(out.size * TEAM, block)
 
 
-def _find_blocks(values: DeviceArray, TEAM: int) -> int:
-    return _row_blocks(values, TEAM)
+def _find_blocks(values: DeviceArray, TEAM: int, block: int) -> int:
+    return _row_blocks(values, TEAM, block)
 
 
-def _column_chunk(job: Job, x: DeviceArray) -> int:
+def _column_chunk(job: Job, x: DeviceArray, length: int) -> int:
     layers, n, width = x.shape
-    vectors = width // vector_length(job, width, x)
+    vectors = width // length
+    if _is_brief(job, x) and n <= _BRIEF_ITERATIONS * _BLOCK // _narrowest(x, length):
+        return n
     down = _BLOCK // min(power_of_two(vectors), 32)
     share = cdiv(n, cdiv(_THREADS // 2, layers * vectors * down))
     return min(n, max(share, 32 * down), _LONGEST_CHUNK // 32 * down)
 
 
-def _reduce_columns(job: Job, x: DeviceArray, *arguments: Any, **constants: Any) -> None:
-    # Every thread's totals pass through shared memory, of which 16 KiB is always there.
-    length = min(vector_length(job, x.shape[2], x), 64 // constants["T"].itemsize)
+def _narrowest(x: DeviceArray, length: int) -> int:
+    """The fewest threads side by side that still read whole sectors."""
+    return min(cdiv(_SECTOR, length * x.itemsize), power_of_two(x.shape[2] // length))
+
+
+def _strips(job: Job, x: DeviceArray, chunk: int, length: int) -> list[dict[str, Any]]:
+    """The shapes of block to choose from. With little data, narrow ones keep the loops short."""
+    widths = [32] if job.on_cpu else [32, 16, 64] if chunk >= 8 else [_BLOCK]
+    if _is_brief(job, x):
+        widths = [max(_BLOCK // power_of_two(cdiv(chunk, 8)), _narrowest(x, length))]
     across = power_of_two(x.shape[2] // length)
-    widths = (32,) if job.on_cpu else (32, 16, 64) if x.shape[1] >= 8 else (_BLOCK,)
-    space = [
+    return [
         {"block": _BLOCK, "ACROSS": width, "DOWN": _BLOCK // width}
         for width in dict.fromkeys(min(width, across) for width in widths)
     ]
-    constants |= {"V": length, "BOOLS": x.dtype.kind == "b"}
-    job.tune(kernels.reduce_columns, _column_blocks, space, as_numbers(x), *arguments, **constants)
 
 
 def _column_blocks(out: DeviceArray, ACROSS: int, V: int) -> int:
     return out.shape[0] * out.shape[1] * cdiv(out.shape[2], ACROSS * V)
+
+
+def _find_strips(values: DeviceArray, ACROSS: int) -> int:
+    return _column_blocks(values, ACROSS, 1)

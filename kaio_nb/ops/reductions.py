@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.arrays.layout import Shape
+from kaio_nb.arrays.layout import Shape, memory_order, merge_axes
 from kaio_nb.ops import partials
-from kaio_nb.ops.axes import F64, computed, permute
-from kaio_nb.ops.job import FLOATS, INTEGERS, NUMBERS, Job, view
+from kaio_nb.ops.axes import F64, computed
+from kaio_nb.ops.job import FLOATS, INTEGERS, NUMBERS, Job
 from kaio_nb.ops.kernels import reductions as kernels
 from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import strided_view
 from kaio_nb.ops.sources import shows
 
 Axes = int | Sequence[int] | None
@@ -82,12 +83,12 @@ def mean(
 ) -> Any:
     """The mean along `axis`, or of everything. Integers give float64 unless `dtype` is given."""
     job = Job("mean", backend, out, x=x)
-    x = job.input("x", NUMBERS)
+    x = job.input("x", NUMBERS, strided=True)
     usual = F64 if x.dtype.kind in "biu" else x.dtype
     lines, shape = _lines(job, x, axis, keepdims)
     result = job.output(shape, job.dtype(usual if dtype is None else dtype, FLOATS))
-    if count := lines.shape[1]:
-        partials.reduce(job, lines, result, np.add, 0, count)
+    if x.size:
+        partials.reduce(job, lines, result, np.add, 0, x.size // result.size)
     else:
         job.fill(result, math.nan)
     return job.result(result)
@@ -158,7 +159,7 @@ def sum_type(job: Job, elements: np.dtype[Any], asked: DTypeLike | None) -> np.d
 
 
 def _accumulate(job: Job, combine: Any, axis: Axes, dtype: DTypeLike | None, keepdims: bool) -> Any:
-    x = job.input("x", NUMBERS)
+    x = job.input("x", NUMBERS, strided=True)
     lines, shape = _lines(job, x, axis, keepdims)
     result = job.output(shape, sum_type(job, x.dtype, dtype))
     if lines.shape[1]:
@@ -169,7 +170,7 @@ def _accumulate(job: Job, combine: Any, axis: Axes, dtype: DTypeLike | None, kee
 
 
 def _extreme(job: Job, combine: Any, axis: Axes, keepdims: bool) -> Any:
-    x = job.input("x", NUMBERS)
+    x = job.input("x", NUMBERS, strided=True)
     lines, shape = _lines(job, x, axis, keepdims, needs_one=True)
     result, kind = job.output(shape, x.dtype), computed(x.dtype)
     ends = (-math.inf, math.inf) if kind.kind == "f" else (np.iinfo(kind).min, np.iinfo(kind).max)
@@ -178,16 +179,21 @@ def _extreme(job: Job, combine: Any, axis: Axes, keepdims: bool) -> Any:
 
 
 def _find(job: Job, better: Any, axis: int | None, keepdims: bool) -> Any:
-    x = job.input("x", NUMBERS)
+    x = job.input("x", NUMBERS, strided=True)
     axis = None if axis is None else job.axis(axis, x.ndim)
-    lines, shape = _lines(job, x, axis, keepdims, needs_one=True)
+    lines, shape = _lines(job, x, axis, keepdims, needs_one=True, in_order=True)
     result = job.output(shape, np.int64)
     partials.find(job, lines, result, better)
     return job.result(result)
 
 
 def _lines(
-    job: Job, x: DeviceArray, axis: Axes, keepdims: bool, needs_one: bool = False
+    job: Job,
+    x: DeviceArray,
+    axis: Axes,
+    keepdims: bool,
+    needs_one: bool = False,
+    in_order: bool = False,
 ) -> tuple[DeviceArray, Shape]:
     """`x` with three axes, of which the middle one is to be reduced, and the result's shape."""
     given = range(x.ndim) if axis is None else axis if isinstance(axis, (tuple, list)) else (axis,)
@@ -200,10 +206,17 @@ def _lines(
         raise job.error(f"there is nothing to choose from: x has shape {x.shape}")
     keepdims = job.flag(keepdims, "keepdims")
     shape = [1 if one in axes else x.shape[one] for one in range(x.ndim)] if keepdims else others
-    first = axes[0] if axes else x.ndim
-    if axes != [*range(first, first + len(axes))]:
-        gathered = job.empty((*others, n), x.dtype)
-        permute(job, x, (*kept, *axes), gathered)
-        x, first = gathered, len(kept)
-    lines = view(x, math.prod(others[:first]), n, math.prod(others[first:]))
-    return lines, tuple(shape)
+    if not in_order:
+        axes = [one for one in memory_order(x.shape, x.strides) if one in axes]
+
+    # Axes with shorter strides than the reduced ones go last, so that threads go along memory.
+    steps = [abs(stride) * (extent > 1) for extent, stride in zip(x.shape, x.strides, strict=True)]
+    first, step = len(kept), next((steps[one] for one in axes[::-1] if steps[one]), 0)
+    while first and steps[kept[first - 1]] < step:
+        first -= 1
+    moved = x._transposed([*kept[:first], *axes, *kept[first:]])
+    sizes = math.prod(others[:first]), n, math.prod(others[first:])
+    if strided_view(moved, *sizes) is None and math.prod(others) == 1 and not in_order:
+        length = merge_axes(moved.shape, moved.strides)[0][-1]
+        sizes = n // length, length, 1  # rows with gaps between them are first reduced one by one
+    return job.reshape(moved, *sizes), tuple(shape)

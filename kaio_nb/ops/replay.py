@@ -12,16 +12,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from kaio_nb.arrays import adapters, layout, regions
+from kaio_nb.arrays import layout, regions
+from kaio_nb.arrays.adapters import ADAPTERS, current_stream, describe
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.interop import as_array
-from kaio_nb.backends import devices
+from kaio_nb.backends.devices import environment_backend
 from kaio_nb.backends.protocol import Memory, Pointer
 from kaio_nb.ops.job import falls_back
 from kaio_nb.runtime.cached_launch import CachedLaunch
 from kaio_nb.runtime.call import Call
 from kaio_nb.support import context
 from kaio_nb.support.bounded_cache import BoundedCache
+from kaio_nb.support.context import current
 
 F = TypeVar("F", bound=Callable[..., Any])
 Place = tuple[int, int]  # the number of a given array or of an allocation, and the bytes past it
@@ -36,23 +38,24 @@ def replayed(operation: F) -> F:
 
     @functools.wraps(operation)
     def call(*args: Any, **kwargs: Any) -> Any:
-        given, out = (*args, *kwargs.values()), kwargs.get("out")
+        """Every step before a replay shows in the time of a call."""
+        given, out = ((*args, *kwargs.values()), kwargs.get("out")) if kwargs else (args, None)
+        forms, addresses = [current().backend, environment_backend(), *kwargs], []
         try:
-            described = list(map(adapters.describe, given))
+            for argument in given:
+                form, value = ADAPTERS[type(argument)](argument)
+                if type(form) is tuple:
+                    forms.append(form)
+                    addresses.append(value)
+                else:
+                    forms += form, value
         except Exception:
             return operation(*args, **kwargs)
-        addresses = [value for form, value in described if type(form) is tuple]
-        forms = [form if type(form) is tuple else (form, value) for form, value in described]
-        key = devices.requested(None), *kwargs, *forms
-        if (graph := graphs.get(key)) and graph.fits(addresses):
+        if (graph := graphs.get(key := tuple(forms))) and graph.fits(addresses):
             result = graph.replay(addresses)
             return result if out is None else out
 
-        names = (*range(len(args)), *kwargs)
-        values = {
-            name: as_array(value, "an argument") if type(form) is tuple else value
-            for name, value, (form, _) in zip(names, given, described, strict=True)
-        }
+        values = dict(zip((*range(len(args)), *kwargs), map(_with_own_memory, given), strict=True))
         arrays = {n: v for n, v in values.items() if isinstance(v, DeviceArray)}
         if not arrays or [array._address for array in arrays.values()] != addresses:
             return operation(*args, **kwargs)
@@ -64,6 +67,19 @@ def replayed(operation: F) -> F:
         return result if out is None else out
 
     return cast(F, call)
+
+
+def _with_own_memory(value: Any) -> Any:
+    """A capture tells arrays apart by their `Memory`, which views of one array would share."""
+    if type(describe(value)[0]) is not tuple:
+        return value
+    array = as_array(value, "an argument")
+    if not isinstance(array, DeviceArray) or array._backend.dlpack_device is None:
+        return array
+    memory = array._pointer.memory
+    own = Memory(memory.address, memory.nbytes, memory, memory.may_be_unset)
+    form = array.dtype, array.shape, array.strides, array._writeable
+    return DeviceArray(array._backend, Pointer(own, array._pointer.offset), *form)
 
 
 @dataclass
@@ -82,7 +98,7 @@ class _Graph(context.Interceptor):
     def __init__(self, arrays: dict[Any, DeviceArray], given: Sequence[Any]) -> None:
         every, self._steps = list(arrays.values()), list[_Step]()
         backend = self._backend = every[0]._backend
-        self._stream = adapters.current_stream(given, backend)
+        self._stream = current_stream(given, backend)
         # For each memory, its number, and the offset in it from which places count.
         self._origins: WeakKeyDictionary[Memory, Place] = WeakKeyDictionary(
             {a._pointer.memory: (number, a._pointer.offset) for number, a in enumerate(every)}
@@ -94,8 +110,7 @@ class _Graph(context.Interceptor):
         out = list(arrays).index("out") if "out" in arrays else None
         self._apart = [pair for pair in regions.clashes(spans) if out in pair[:2]]
         self._is_sound = (
-            len(self._origins) == len(every)
-            and backend.optimises
+            backend.optimises
             and backend.dlpack_device is not None  # it has addresses
             and all(array._backend is backend for array in every)
         )
@@ -119,6 +134,9 @@ class _Graph(context.Interceptor):
                 places.append(None)
                 continue
             memory = argument._pointer.memory
+            if not memory.nbytes:  # any address will do
+                places.append((0, 0))
+                continue
             if memory not in self._origins:
                 self._origins[memory] = self._count, 0
                 takes.append((self._count, memory.nbytes))
@@ -143,16 +161,16 @@ class _Graph(context.Interceptor):
                 step.frees.append(number)
         return True
 
-    def replay(self, addresses: Sequence[int]) -> DeviceArray | None:
-        """The result, unless that is one of the given arrays."""
-        backend, memories, starts = self._backend, {}, list(addresses)
+    def replay(self, starts: list[int]) -> DeviceArray | None:
+        """The result, unless that is one of the given arrays, whose addresses are `starts`."""
+        backend, memories = self._backend, {}
         with backend.lock:
-            if self._stream:
-                backend.follow(self._stream())
+            if self._stream and (stream := self._stream()):
+                backend.follow(stream)
             for step in self._steps:
                 for number, nbytes in step.takes:
-                    memories[number] = backend.allocate(nbytes)
-                    starts.append(memories[number].address)
+                    memory = memories[number] = backend.allocate(nbytes)
+                    starts.append(memory.address)
                 step.cached.launch((), [p and starts[p[0]] + p[1] for p in step.places], 0)
                 for number in step.frees:
                     del memories[number]

@@ -6,13 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.ops.axes import along_rows, computed, power_of_two, vector_length
-from kaio_nb.ops.job import FLOATS, Job, cdiv
+from kaio_nb.ops.axes import along_rows, around, axis_last, computed
+from kaio_nb.ops.job import FLOATS, Job
 from kaio_nb.ops.kernels import rows as kernels
 from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import cdiv, power_of_two, strided_view, vector_length
 from kaio_nb.ops.sources import shows
 
 _MOST_REGISTERS = 32  # for a thread's share of a row
+_MOST_SCATTERED = (
+    1 << 20
+)  # elements. A GPU reads so few across memory sooner than it transposes them
 _SOFTMAX = kernels.softmax_rows, kernels.softmax_long_rows
 _NORMALISE = kernels.normalise_rows, kernels.normalise_long_rows
 
@@ -30,9 +34,9 @@ _NORMALISE = kernels.normalise_rows, kernels.normalise_long_rows
 def softmax(x: Any, axis: int = -1, *, out: Any = None, backend: str | None = None) -> Any:
     """`exp(x)` over its sum along `axis`, with no overflow for large values."""
     job = Job("softmax", backend, out, x=x)
-    x = job.input("x", FLOATS)
+    x = job.input("x", FLOATS, strided=True)
     axis, result = job.axis(axis, x.ndim), job.output(x.shape, x.dtype)
-    along_rows(job, x, result, axis, lambda rows, out: _launch(job, _SOFTMAX, rows, out))
+    _along_rows(job, x, result, axis, lambda rows, out: _launch(job, _SOFTMAX, rows, out))
     return job.result(result)
 
 
@@ -79,7 +83,7 @@ def rms_norm(
 
 
 def _normalise(job: Job, eps: float, axis: int) -> Any:
-    x = job.input("x", FLOATS)
+    x = job.input("x", FLOATS, strided=True)
     axis = job.axis(axis, x.ndim)
     try:
         eps = float(eps)
@@ -98,19 +102,39 @@ def _normalise(job: Job, eps: float, axis: int) -> Any:
     def normalise(rows: DeviceArray, out: DeviceArray) -> None:
         _launch(job, _NORMALISE, rows, *factors, out, eps, CENTRE=centre)
 
-    along_rows(job, x, result, axis, normalise)
+    _along_rows(job, x, result, axis, normalise)
     return job.result(result)
+
+
+def _along_rows(
+    job: Job,
+    x: DeviceArray,
+    out: DeviceArray,
+    axis: int,
+    operation: Callable[[DeviceArray, DeviceArray], None],
+) -> None:
+    """These kernels take any strides, so the rows stay where they are unless that is slower."""
+    (layers, n, width), moved = around(x.shape, axis), (axis_last(x, axis), axis_last(out, axis))
+    is_along = all(array.strides[-1] == array.itemsize for array in moved)
+    if x.size and (is_along or (not job.on_cpu and x.size <= _MOST_SCATTERED)):
+        for shape in ((layers * width, n), (layers, width, n)):
+            rows, results = (strided_view(array, *shape) for array in moved)
+            if rows is not None and results is not None:
+                operation(rows, results)
+                return
+    along_rows(job, x, out, axis, operation)
 
 
 def _launch(
     job: Job, pair: tuple[Callable[..., None], ...], x: DeviceArray, *args: Any, **constants: Any
 ) -> None:
     """Run the kernel that keeps rows in registers if they fit, and else the one for long rows."""
-    n, kind, most = x.shape[1], computed(x.dtype), min(job.backend.limits.threads, 1024)
+    n, kind, most = x.shape[-1], computed(x.dtype), min(job.backend.limits.threads, 1024)
     room = _MOST_REGISTERS * 4 // kind.itemsize
     fits = n <= most * room and not job.on_cpu
     arrays = x, *(arg for arg in args if isinstance(arg, DeviceArray))
-    length = vector_length(job, n if fits or pair is _NORMALISE else 0, *arrays)
+    finds_vectors = pair is _SOFTMAX and not fits and all(array._is_dense() for array in arrays)
+    length = vector_length(0 if finds_vectors else n, *arrays)
     if fits:
         teams = [min(power_of_two(cdiv(n, share)), most) for share in (16, 8, 32)]
     else:
@@ -124,4 +148,4 @@ def _launch(
 
 
 def _blocks(x: DeviceArray, TEAM: int, block: int) -> int:
-    return cdiv(x.shape[0] * TEAM, block)
+    return cdiv(x.size // x.shape[-1] * TEAM, block)

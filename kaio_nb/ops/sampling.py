@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kaio_nb.ops.job import Job, cdiv, falls_back, view
+from kaio_nb.ops.job import Job, falls_back
 from kaio_nb.ops.kernels import random as kernels
 from kaio_nb.ops.kernels.random import philox, random_at, standard_normal_at
+from kaio_nb.ops.sizes import cdiv, view
 from kaio_nb.ops.sources import shows
 
 __all__ = ["philox", "random", "random_at", "random_bits", "standard_normal", "standard_normal_at"]

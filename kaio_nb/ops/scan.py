@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.ops.axes import along_rows, as_numbers, computed, power_of_two, vector_length
-from kaio_nb.ops.job import NUMBERS, Job, cdiv, view
+from kaio_nb.ops.axes import along_rows, computed
+from kaio_nb.ops.job import NUMBERS, Job
 from kaio_nb.ops.kernels.reductions import reduce_rows as reduce_kernel
 from kaio_nb.ops.kernels.scan import NOTHING, add, scan_rows
 from kaio_nb.ops.partials import may_overflow, new_spills, reduce_rows
 from kaio_nb.ops.reductions import sum_type
 from kaio_nb.ops.replay import replayed
+from kaio_nb.ops.sizes import as_numbers, cdiv, power_of_two, vector_length, view
 from kaio_nb.ops.sources import shows
 
 _CHUNK = 2048
@@ -69,7 +70,7 @@ def scan(job: Job, x: DeviceArray, out: DeviceArray, spilled: DeviceArray | None
             job, x, sums, spilled, spills, chunk, 0, combine=add, START=NOTHING, **constants
         )
         scan(job, sums, carries, spills)
-    length = vector_length(job, n, x, out)
+    length = vector_length(n, x, out)
     team = min(power_of_two(cdiv(chunk, length)), 32)
     most = 1 if job.on_cpu else power_of_two(cdiv(chunk, team * length))
     space = [{"block": 128, "STEPS": n} for n in dict.fromkeys(min(n, most) for n in (4, 2, 8))]

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from kaio_nb.arrays.device_array import DeviceArray
-from kaio_nb.ops.axes import along_rows, power_of_two, retyped
-from kaio_nb.ops.job import NUMBERS, Job, cdiv, view
+from kaio_nb.ops.axes import along_rows
+from kaio_nb.ops.job import NUMBERS, Job
 from kaio_nb.ops.kernels.scan import scan_rows
 from kaio_nb.ops.kernels.sort import DIGITS, count_digits, move_by_digit, sort_short_rows
 from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.scan import scan
+from kaio_nb.ops.sizes import cdiv, power_of_two, retyped, view
 from kaio_nb.ops.sources import shows
 
 _LONGEST_SHORT_ROW = 2048

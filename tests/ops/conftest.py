@@ -1,7 +1,8 @@
-"""Runs the checker on the library's launches."""
+"""Runs the checker on the library's launches, and a GPU's launches on the simulator."""
 
 import pytest
 
+from kaio_nb import backends
 from kaio_nb.support import context
 
 
@@ -18,3 +19,11 @@ class Checker(context.Interceptor):
 def checked(monkeypatch):
     """Each launch that an operation makes on `sim` must have no finding."""
     monkeypatch.setattr(context.root, "capture", Checker())
+
+
+@pytest.fixture
+def as_hopper(monkeypatch, checked):
+    """On `sim`, operations choose the kernels that they would on an H100."""
+    monkeypatch.setattr(backends.get("sim"), "is_gpu", True)
+    monkeypatch.setattr(backends.get("sim"), "sm", 90, raising=False)
+    monkeypatch.setenv("KAIO_BACKEND", "sim")

@@ -6,11 +6,10 @@ import pytest
 
 import kaio_nb
 from kaio_nb import ops
-from kaio_nb.ops.job import kernel_of
-from kaio_nb.ops.kernels import attention as kernels
+from kaio_nb.ops import attention
 from tests.ops.test_matrices import sampled
 
-TOLERANCES = {"float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
 def inputs(dtype, heads, key_heads, queries, keys, size, value_size):
@@ -54,46 +53,62 @@ def test_a_scale_of_ones_own():
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
-    ("dtype", "size"), [(np.float16, 64), (ml_dtypes.bfloat16, 80), (np.float16, 200)]
+    ("dtype", "size"),
+    [("f2", 64), (ml_dtypes.bfloat16, 80), ("f2", 200), ("f2", 13), ("f4", 75), ("f8", 150)],
 )
 def test_many_tiles(backend, dtype, size, causal):
-    for queries, keys in ((300, 517), (517, 130)):
-        q, k, v = inputs(dtype, 4, 2, queries, keys, size, size)
+    for heads, queries, keys in ((4, 300, 517), (40, 517, 130), (2, 1, 2500), (2, 1300, 1300)):
+        q, k, v = inputs(dtype, heads, 2, queries, keys, size, size)
         assert_attends(
             ops.flash_attention(q, k, v, causal=causal, backend=backend), q, k, v, causal
         )
 
 
-@pytest.mark.parametrize(
-    ("function", "causal", "last", "grid", "block"),
-    [
-        (kernels.flash_attention, False, (32, 16, 16), 4, 64),
-        (kernels.flash_attention, True, (32, 16, 16), 4, 64),
-        (kernels.attention_by_rows, True, 1, 86, 32),
-    ],
-)
-def test_the_checker_finds_nothing(function, causal, last, grid, block):
-    q, k, v = inputs(np.float16, 2, 1, 43, 37, 13, 13)
-    kernel, out = kernel_of(function), np.zeros_like(q)
-    report = kernel.check(q, k, v, out, 0.3, causal, last, grid=grid, block=block)
-    assert report.complete
-    assert not report.findings
-    kernel.launch(q, k, v, out, 0.3, causal, last, grid=grid, block=block, backend="sim")
-    assert_attends(out, q, k, v, causal, 0.3)
+@pytest.fixture
+def by_plan(as_hopper, monkeypatch):
+    """Attention with small tiles and the keys in so many parts, or with none."""
+
+    def attend(parts, *arrays, **options):
+        plan = attention.Plan((32, 16, 16, 16), parts, aligns=True) if parts else None
+        monkeypatch.setattr(attention, "_plan", lambda *_: plan)
+        return ops.flash_attention(*arrays, **options)
+
+    return attend
 
 
 @pytest.mark.parametrize(
-    ("function", "last", "grid", "block"),
-    [(kernels.flash_attention, (32, 16, 16), 1, 64), (kernels.attention_by_rows, 1, 3, 32)],
+    ("dtype", "parts", "causal"),
+    [("f2", 1, False), ("f2", 1, True), ("f2", 0, True), ("f4", 2, True), ("f8", 1, False)],
 )
-def test_first_scores_of_minus_infinity_count_for_nothing(function, last, grid, block):
+def test_the_checker_finds_nothing(by_plan, dtype, parts, causal):
+    q, k, v = inputs(dtype, 2, 1, 43 if parts else 5, 37, 13, 13)
+    assert_attends(by_plan(parts, q, k, v, causal=causal, scale=0.3), q, k, v, causal, 0.3)
+
+
+@pytest.mark.usefixtures("as_hopper")
+def test_heads_may_lie_side_by_side_in_rows():
+    arrays = inputs(np.float32, 4, 2, 3, 300, 5, 7)
+    q, k, v = (kaio_nb.to_device(x.swapaxes(0, 1).copy(), "sim").swapaxes(0, 1) for x in arrays)
+    assert_attends(ops.flash_attention(q, k, v).numpy(), *arrays, causal=False)
+
+
+@pytest.mark.parametrize("parts", [0, 1, 2])
+def test_first_scores_of_minus_infinity_count_for_nothing(by_plan, parts):
     q, k, v = inputs(np.float16, 1, 1, 3, 20, 4, 4)
-    q, out = abs(q), np.zeros_like(q)
-    k[0, :17, 0] = -np.inf
-    kernel_of(function).launch(
-        q, k, v, out, 1.5, False, last, grid=grid, block=block, backend="sim"
-    )
-    assert_attends(out, q, k[:, 17:], v[:, 17:], False, 1.5)
+    q, k[0, :17, 0] = abs(q), -np.inf
+    assert_attends(by_plan(parts, q, k, v, scale=1.5), q, k[:, 17:], v[:, 17:], False, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "parts"),
+    [("f2", 6e4, 1), (ml_dtypes.bfloat16, 1e30, 1), ("f2", 6e4, 2), ("f4", 1e30, 2)],
+)
+def test_huge_scores_on_tensor_cores(by_plan, dtype, size, parts):
+    rng = np.random.default_rng(0)
+    q, k = ((size * rng.uniform(-1, 1, (n, 16))).astype(dtype) for n in (3, 20))
+    v = rng.normal(size=(20, 16)).astype(dtype)
+    winners = (q.astype(np.float64) @ k.astype(np.float64).T).argmax(axis=1)
+    np.testing.assert_array_equal(by_plan(parts, q, k, v), v[winners])
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from kaio_nb import backends, ops
-from kaio_nb.ops.job import kernel_of
-from kaio_nb.ops.kernels import attention
 
 pytestmark = [pytest.mark.usefixtures("checked"), pytest.mark.filterwarnings("ignore:overflow")]
 F32, F64, BF16 = np.float32, np.float64, ml_dtypes.bfloat16
@@ -155,14 +153,3 @@ def test_attention(backend, dtype):
     expected = np.array([[1, 0.75], [1, -1], [1, 1 / 6], [1, 1]], F64) * top(dtype)
     found = ops.flash_attention(q, k, (v * top(dtype)).astype(dtype), backend=backend)
     assert_close(found, expected, dtype)
-
-
-@pytest.mark.parametrize(("dtype", "size"), [(np.float16, 6e4), (BF16, 6e4), (BF16, 1e30)])
-def test_attention_on_tensor_cores_with_huge_scores(dtype, size):
-    rng = np.random.default_rng(0)
-    q, k = (size * rng.uniform(-1, 1, (2, 1, 20, 16))).astype(dtype)
-    v, out = rng.normal(size=(1, 20, 16)).astype(dtype), np.zeros_like(q)
-    kernel = kernel_of(attention.flash_attention, causal=False, tile=(32, 16, 16))
-    kernel.launch(q, k, v, out, 0.25, grid=1, block=64, backend="sim")
-    winners = (q[0].astype(F64) @ k[0].astype(F64).T).argmax(axis=1)
-    np.testing.assert_array_equal(out[0], v[0, winners])

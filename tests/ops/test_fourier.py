@@ -1,35 +1,34 @@
-"""The transform in shared memory, which only a GPU picks by itself."""
+"""The transforms in shared memory, which only a GPU picks by itself."""
 
 import numpy as np
 import pytest
 
-from kaio_nb.ops.job import kernel_of
-from kaio_nb.ops.kernels import fft as kernels
+from kaio_nb import ops
+from tests.ops.test_agreement import assert_agrees, waves
+
+pytestmark = pytest.mark.usefixtures("as_hopper")
 
 
 @pytest.mark.parametrize(
-    ("n", "passes", "sign"),
+    ("name", "shape", "axis"),
     [
-        (64, ((8, 1), (8, 8)), -1),
-        (128, ((8, 1), (8, 8), (2, 64)), 1),
-        (32, ((8, 1), (4, 8)), -1),
+        ("fft", (7, 64), 1),
+        ("ifft", (3, 1000), 1),
+        ("fft", (2, 77, 3), 1),
+        ("ifft", (17, 3), 0),
+        pytest.param("fft", (1, 9000), 1, marks=pytest.mark.sweep),
+        pytest.param("fft", (1, 4099), 1, marks=pytest.mark.sweep),
     ],
 )
-def test_rows_in_a_block_agree_with_numpy_and_do_not_race(n, passes, sign):
-    x = np.random.default_rng(n).normal(size=(7, 2 * n)).astype(np.float32).view(np.complex64)
-    out, kernel = np.zeros_like(x), kernel_of(kernels.fft_in_block, N=n, ROWS=4, PASSES=passes)
-    shape = {"grid": 2, "block": (n // 8, 4)}
-    report = kernel.check(x, out, sign, 0.5, **shape)
-    assert report.complete and not report.findings
-    kernel.launch(x, out, sign, 0.5, **shape, backend="sim")
-    expected = np.fft.fft(x) if sign < 0 else n * np.fft.ifft(x)
-    np.testing.assert_allclose(out, expected / 2, atol=2e-5)
+def test_they_agree_with_numpy_and_do_not_race(name, shape, axis):
+    x = waves(shape)
+    expected = getattr(np.fft, name)(x.astype(complex), axis=axis).astype(x.dtype)
+    assert_agrees(getattr(ops, name)(x, axis=axis), expected)
 
 
-@pytest.mark.parametrize(("scale", "size"), [(1 / 128, 2e38), (128**-0.5, 1e37)])
-def test_a_scaled_transform_in_a_block_does_not_overflow(scale, size):
-    ramp = np.linspace(1, 1.5, 128)[None]
-    x, out = (size * ramp).astype(np.complex64), np.zeros((1, 128), np.complex64)
-    kernel = kernel_of(kernels.fft_in_block, N=128, ROWS=4, PASSES=((8, 1), (8, 8), (2, 64)))
-    kernel.launch(x, out, -1, scale, grid=1, block=(16, 4), backend="sim")
-    np.testing.assert_allclose(out.astype(complex) / size, np.fft.fft(ramp) * scale, atol=1e-5)
+@pytest.mark.parametrize(("norm", "size"), [("forward", 2e38), ("ortho", 1e37)])
+@pytest.mark.parametrize("n", [128, 17])
+def test_a_scaled_transform_does_not_overflow(n, norm, size):
+    ramp = np.linspace(1, 1.5, n)
+    found = ops.fft((size * ramp).astype(np.complex64), norm=norm)
+    np.testing.assert_allclose(found.astype(complex) / size, np.fft.fft(ramp, norm=norm), atol=1e-5)

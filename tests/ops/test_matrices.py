@@ -1,5 +1,6 @@
 """Matrix products agree with numpy. Small whole numbers make them exact."""
 
+import inspect
 import os
 
 import ml_dtypes
@@ -11,6 +12,7 @@ from kaio_nb import ops
 from kaio_nb.ops import tiling
 from kaio_nb.ops.job import kernel_of
 from kaio_nb.ops.kernels import matrices as kernels
+from kaio_nb.ops.tiling import Plan
 from tests.conformance.cases.matrices import small
 
 BF16 = ml_dtypes.bfloat16
@@ -121,7 +123,7 @@ def test_repeated_products_on_a_device_use_their_own_arrays(backend):
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-@pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.int8])
+@pytest.mark.parametrize("dtype", [np.float16, BF16, np.float32, np.float64, np.int8])
 def test_large_tiles(backend, dtype):
     for depth in (200, 33):
         a, b = small((1500, depth), dtype, 1), small((depth, 1448), dtype, 2)
@@ -141,28 +143,47 @@ def assert_clean_and_run(function, *arguments, grid, block):
     kernel.launch(*arguments, grid=grid, block=block, backend="sim")
 
 
+def laid_out(x, layout, backend):
+    """The same matrices on a device, by columns or in rows that start anywhere."""
+    if layout == "T":
+        return kaio_nb.to_device(x.swapaxes(-1, -2).copy(), backend).swapaxes(-1, -2)
+    if layout == "sliced":
+        return kaio_nb.to_device(np.concatenate([x, x], -1), backend)[..., x.shape[-1] :]
+    return kaio_nb.to_device(x, backend)
+
+
+@pytest.mark.usefixtures("as_hopper")
 @pytest.mark.parametrize(
-    ("way", "tile", "dtype", "result"),
+    ("plan", "dtype", "layouts"),
     [
-        ("threads", (32, 64, 8, 2), np.float32, np.float32),
-        ("warps", (32, 32, 32, 2), np.int8, np.int32),
-        ("block", (32, 16, 16, 4), np.float16, np.float16),
+        (Plan("threads", (32, 64, 8, 2)), np.float32, "C C"),
+        (Plan("threads", (16, 64, 8, 3), 2, swaps=True), np.float32, "sliced C"),
+        (Plan("warps", (32, 32, 32, 2), aligns=True), np.int8, "T C"),
+        (Plan("warps", (32, 32, 8, 2), 4), np.float64, "T T"),
+        (Plan("block", (32, 16, 16, 4), 2, aligns=True), np.float16, "sliced T"),
+        (Plan("teams", (4, 32, 8, 0), 3), np.float16, "C C"),
+        (Plan("teams", (2, 128, 2, 0), swaps=True), np.int8, "C sliced"),
     ],
 )
-def test_the_checker_finds_nothing_in_any_way(way, tile, dtype, result):
-    depth = 5 * tile[2] - 3
-    a, b = small((1, 35, depth), dtype, 1), small((1, depth, 19), dtype, 2)
-    out, block = np.zeros((1, 35, 19), result), tiling.threads_of(way, tile)
-    grid = tiling.tiles_of(tile, out)
-    assert_clean_and_run(kernels.matmul, a, b, out, way, tile, grid=grid, block=block)
-    assert_product(out, a, b, result)
+def test_the_checker_finds_nothing_in_any_plan(plan, dtype, layouts, monkeypatch):
+    monkeypatch.setattr(tiling, "choose", lambda *_: plan)
+    depth = 5 * plan.tile[2] - 3 if plan.way != "teams" else 211
+    a, b = small((35, depth), dtype, 1), small((2, depth, 19), dtype, 2)
+    x, y = (laid_out(*pair, "sim") for pair in zip((a, b), layouts.split(), strict=True))
+    assert_product(ops.matmul(x, y).numpy(), a, b, np.int32 if dtype is np.int8 else dtype)
 
 
-def test_the_checker_finds_nothing_with_a_thread_for_each_element():
-    a, b = small((2, 5, 3), np.float64, 1), small((1, 3, 7), np.float64, 2)
-    out = np.zeros((2, 5, 7))
-    assert_clean_and_run(kernels.matmul_by_elements, a, b, out, grid=3, block=32)
-    assert_product(out, a, b, np.float64)
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8])
+@pytest.mark.parametrize("layouts", ["C sliced", "T C", "sliced T", "T T"])
+def test_every_tile_of_a_gpu_takes_any_layout(backend, dtype, layouts, monkeypatch):
+    a, b = small((2, 203, 531), dtype, 1), small((2, 531, 264), dtype, 2)
+    x, y = (laid_out(*pair, backend) for pair in zip((a, b), layouts.split(), strict=True))
+    for plan in tiling.plans(x._backend, tiling.Product(x, y)):
+        if plan.way != "teams" or plan.tile[2] == 8:
+            monkeypatch.setattr(tiling, "choose", lambda *_, plan=plan: plan)
+            found = inspect.unwrap(ops.matmul)(x, y).numpy()
+            assert_product(found, a, b, np.int32 if dtype is np.int8 else dtype)
 
 
 def test_the_checker_finds_nothing_in_qkv_or_int4():

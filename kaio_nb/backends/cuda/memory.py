@@ -22,8 +22,9 @@ from kaio_nb.backends.protocol import Bytes, Memory
 from kaio_nb.support.errors import KernelError
 
 _KEPT_SHARE = 1 / 32  # of the GPU's memory, which the pool holds on to while it is unused
-# Freed blocks this small are kept for reuse: asking the pool takes the host longer than a launch.
-_SPARE_BYTES, _MOST_SPARES = 1 << 16, 16
+# The last blocks that were freed are kept for reuse, since asking the pool takes the host longer
+# than a launch. A kernel that fills a larger one takes longer still.
+_SPARE_BYTES, _MOST_SPARES = 1 << 25, 16
 _PIN_BYTES = 12 << 20  # from here on, pinning the user's pages beats the driver's staging
 _TOUCH_BYTES = 32 << 20  # arrays this large come straight from the system, with no pages yet
 _TOUCH_THREADS = 8
@@ -36,7 +37,8 @@ class Allocator:
         self.context, self.queue = context, queue
         self.total = int(context.call(driver.cuDeviceTotalMem, context.device))
         self.pool = self._new_pool() if context.attribute("MEMORY_POOLS_SUPPORTED") else None
-        self._spares: dict[int, int] = {}  # an address for each size
+        self._spares: dict[int, int] = {}  # each one's size by its address, oldest first
+        self._spare_bytes = min(_SPARE_BYTES, self.total * _KEPT_SHARE / _MOST_SPARES)
 
     def _new_pool(self) -> Any:
         """Our own, so that its settings do not change another library's."""
@@ -53,11 +55,13 @@ class Allocator:
     def allocate(self, nbytes: int) -> Memory:
         if nbytes == 0:
             return Memory(0, 0, None)
-        if not self.context.lost and (address := self._spares.pop(nbytes, None)):
-            return Memory(address, nbytes, _Allocation(self, address, nbytes))
+        for address, size in reversed(self._spares.copy().items()):
+            if size == nbytes and not self.context.lost and self._spares.pop(address, None):
+                return _Allocation(self, address, nbytes)
         with self.context:
             address = self._take(nbytes)
             if address is None:
+                self._release_spares(keep=0)
                 self.queue.drain()
                 self.queue.tidy()
                 address = self._take(nbytes)
@@ -68,7 +72,7 @@ class Allocator:
                 raise MemoryError(
                     f"the GPU has no room for {nbytes:,} bytes: {free:,} of {self.total:,} are free"
                 )
-        return Memory(address, nbytes, _Allocation(self, address, nbytes))
+        return _Allocation(self, address, nbytes)
 
     def _take(self, nbytes: int) -> int | None:
         if nbytes <= self.total * _KEPT_SHARE or nbytes <= self._most():
@@ -90,17 +94,17 @@ class Allocator:
     def free(self, address: int, nbytes: int) -> None:
         """The collector calls this on any thread and at any moment, so it never waits."""
         # With no other stream ahead, the next user's work follows the last's by itself.
-        if nbytes <= _SPARE_BYTES and not self.queue.streams.ahead:
-            if len(self._spares) >= _MOST_SPARES:
-                self._release_spare()
-            if self._spares.setdefault(nbytes, address) == address:
-                return
-        self._release(address)
+        if nbytes > self._spare_bytes or self.queue.streams.ahead:
+            self._release(address)
+            return
+        self._spares[address] = nbytes
+        if len(self._spares) > _MOST_SPARES:
+            self._release_spares(keep=_MOST_SPARES)
 
-    def _release_spare(self) -> None:
-        """The oldest. Another thread may take it first."""
-        for nbytes in list(self._spares)[:1]:
-            if address := self._spares.pop(nbytes, None):
+    def _release_spares(self, keep: int) -> None:
+        """The oldest. Another thread may take one first."""
+        for address in list(self._spares)[: -keep or None]:
+            if self._spares.pop(address, None):
                 self._release(address)
 
     def _release(self, address: int) -> None:
@@ -113,11 +117,12 @@ class Allocator:
             self.queue.freed = True
 
 
-class _Allocation:
-    __slots__ = ("address", "allocator", "nbytes")
+class _Allocation(Memory):
+    __slots__ = ("allocator",)
 
     def __init__(self, allocator: Allocator, address: int, nbytes: int) -> None:
         self.allocator, self.address, self.nbytes = allocator, address, nbytes
+        self.owner, self.may_be_unset = None, False
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():

@@ -60,7 +60,7 @@ class Staging(Portable):
         return self.scratch.get(type, ())
 
     def multiply(self, c: Rows, a: Rows, b: Rows) -> Values:
-        passed = self.passed_as(a[0][0].type)
+        passed = None if a[0][0].type is ir.F64 else self.passed_as(a[0][0].type)
         if passed is None or not (buffers := self.scratch_for(passed, c[0][0].type)):
             return super().multiply(c, a, b)
         if passed is ir.F32:

@@ -1,27 +1,17 @@
-"""Copies between arrays of any layout."""
+"""Copies that align rows, and that scale as BLAS does."""
 
-from kaio_nb.lang import global_idx, unroll
-
-
-def locate(i, shape, steps):
-    """Where the i-th element lies. Axes come last first, and `steps` ends with the start."""
-    place = steps[-1]
-    for axis in unroll(range(len(shape))):
-        place += i % shape[axis] * steps[axis]
-        i //= shape[axis]
-    return place
+from kaio_nb.lang import const, global_idx, local, store_vector, unroll
 
 
-def copy_elements(source, target, size, shape, source_steps, target_steps):
-    i = global_idx.x
-    if i < size:
-        target[locate(i, shape, target_steps)] = source[locate(i, shape, source_steps)]
-
-
-def fill_elements(out, value):
-    i = global_idx.x
-    if i < len(out):
-        out[i] = value
+def pad_rows(x, out, V: const):
+    """Copies a stack of matrices into rows that are whole vectors. The last element fills them."""
+    rest, vector = divmod(global_idx.x, out.shape[2] // V)
+    layer, row = divmod(rest, out.shape[1])
+    if layer < len(out):
+        values = local(V, x.dtype)
+        for k in unroll(range(V)):
+            values[k] = x[layer, row, min(vector * V + k, x.shape[2] - 1)]
+        store_vector(out, (layer, row, vector * V), values)
 
 
 def scale_and_add(out, x, alpha, beta):

@@ -1,6 +1,7 @@
 """The discrete Fourier transform of rows.
 
-Stockham's method takes one pass for each factor of the length, and leaves the result in order.
+Stockham's method takes one pass for each factor of the length, and leaves the result in order. A
+team of threads makes several passes in shared memory, so that few go through global memory.
 Bluestein's turns a length with a large prime factor into a convolution of an easier length.
 `sign` is -1 for the transform and 1 for its inverse.
 
@@ -22,6 +23,7 @@ from kaio_nb.lang import (
     thread_idx,
     unroll,
 )
+from kaio_nb.ops.kernels.teams import team_reduce
 
 
 def turn(numerator, denominator):
@@ -53,30 +55,13 @@ def scaled(value, scale):
 def twiddle(values, k, length, sign):
     """Turns the values at place `k` of some transforms, ready to join them into one of `length`."""
     if k:
-        step = factor = turn(sign * k, length)
+        step = factor = cmath.rect(1, 2 * math.pi * (sign * k) / length)
         for r in unroll(range(1, len(values))):
             values[r] *= factor
             factor *= step
 
 
-def fft_pass(x, out, done, sign, scale, RADIX: const):
-    """Joins RADIX transforms of length `done` into one. A thread makes RADIX of its outputs."""
-    stride = x.shape[1] // RADIX
-    row, i = divmod(global_idx.x, stride)
-    if row < len(x):
-        k = i % done
-        values = local(RADIX, x.dtype)
-        for r in unroll(range(RADIX)):
-            values[r] = scaled(x[row, i + r * stride], scale)
-        twiddle(values, k, done * RADIX, sign)
-        for s in unroll(range(RADIX)):
-            total = values[0]
-            for r in unroll(range(1, RADIX)):
-                total += rotated(values[r], sign, r * s % RADIX, RADIX)
-            out[row, (i - k) * RADIX + k + s * done] = total
-
-
-def butterflies(values, sign):
+def even_butterflies(values, sign):
     """Transforms 2, 4 or 8 values in registers, by joining pairs of ever longer transforms."""
     half = len(values) // 2
     joined = local(len(values), values.dtype)
@@ -89,59 +74,110 @@ def butterflies(values, sign):
             values[:] = joined
 
 
-def fft_in_block(x, out, sign, scale, N: const, ROWS: const, PASSES: const):
-    """All passes in one launch, for a row that fits in shared memory. N is a power of two.
+def odd_butterflies(values, sign):
+    """The same for an odd count. Values r and -r turn opposite ways, so they share their work."""
+    radix, first = len(values), values[0]
+    pairs = local((radix // 2 + 1, 2), values.dtype)
+    for r in unroll(range(1, radix // 2 + 1)):
+        pairs[r] = values[r] + values[radix - r], rotated(values[r] - values[radix - r], sign, 1, 4)
+        values[0] += pairs[r, 0]
+    for s in unroll(range(1, radix // 2 + 1)):
+        even, odd = first, values.dtype(0)
+        for r in unroll(range(1, radix // 2 + 1)):
+            cos, sin = math.cos(2 * math.pi * r * s / radix), math.sin(2 * math.pi * r * s / radix)
+            a, b = pairs[r, 0], pairs[r, 1]
+            even = complex(even.real + cos * a.real, even.imag + cos * a.imag)
+            odd = complex(odd.real + sin * b.real, odd.imag + sin * b.imag)
+        values[s], values[radix - s] = even + odd, even - odd
 
-    PASSES has each one's radix and `done`. The block is (N // 8, ROWS). Between the passes, thread
-    i holds the eight elements from i on that are N // 8 apart.
+
+def padded(at):
+    """A gap after each 16 elements spreads them over the banks of shared memory."""
+    return at + at // 16
+
+
+def team_transform(read, write, own, member, k, done, sign, scale, N, TEAM, PASSES):
+    """Joins place `k` of N transforms of length `done`. With `done` 1, that transforms N elements.
+
+    PASSES has each pass's radix, and the product of those before it. The first takes its elements
+    from `read(at, slot)` and the last gives them to `write(at, slot, value)`, where `slot` counts
+    this thread's. Between passes they change hands in `own`, the team's shared memory.
     """
-    rows = shared((ROWS, N + N // 16), x.dtype)  # a gap after each 16 spreads them over the banks
-    i, row, own = thread_idx.x, block_idx.x * ROWS + thread_idx.y, rows[thread_idx.y]
-    held = local(8, x.dtype)
-    for r in range(8):
-        held[r] = x[min(row, len(x) - 1), i + r * (N // 8)]
-    for radix, done in PASSES:
-        values, each = local(radix, x.dtype), 8 // radix
-        if scale < 1 / done:  # it averages until all of `scale` is used
-            for r in range(8):
-                held[r] = scaled(held[r], max(1 / radix, scale * done))
-        for m in range(each):
-            place = i + m * (N // 8)
-            k = place % done
-            for r in range(radix):
-                values[r] = held[m + r * each]
-            if done > 1:
-                twiddle(values, k, done * radix, sign)
-            butterflies(values, sign)
-            for s in range(radix):
-                at = (place - k) * radix + k + s * done
-                if done * radix < N:
-                    own[at + at // 16] = values[s]
-                elif row < len(x):
-                    out[row, at] = values[s]
-        if done * radix < N:
-            sync_threads()
-            for r in range(8):
-                at = i + r * (N // 8)
-                held[r] = own[at + at // 16]
+    for radix, joined in PASSES:
+        count = N // radix
+        each = (count + TEAM - 1) // TEAM
+        values = local((each, radix), own.dtype)
+        for m in unroll(range(each)):
+            for r in unroll(range(radix)):
+                at = min(member + m * TEAM, count - 1) + r * count
+                values[m, r] = read(at, m + r * each) if joined == 1 else own[padded(at)]
+        if 1 < joined < count:
             sync_threads()
 
+        # Each pass averages until all of `scale` is used. Powers of two round nothing.
+        before = max(2.0 ** -math.ceil(math.log2(joined)), scale)
+        after = max(2.0 ** -math.ceil(math.log2(joined * radix)) if joined < count else 0, scale)
+        for m in unroll(range(each)):
+            place = member + m * TEAM
+            if after < before:
+                for r in unroll(range(radix)):
+                    values[m, r] = scaled(values[m, r], after / before)
+            twiddle(values[m], k + done * (place % joined), done * joined * radix, sign)
+            if radix % 2:
+                odd_butterflies(values[m], sign)
+            else:
+                even_butterflies(values[m], sign)
+            if place < count:
+                for s in unroll(range(radix)):
+                    at = place // joined * joined * radix + place % joined + s * joined
+                    if joined < count:
+                        own[padded(at)] = values[m, s]
+                    else:
+                        write(at, m + s * each, values[m, s])
+        if joined < count:
+            sync_threads()
 
-def resize_rows(x, out):
-    """Cuts each row short, or pads it with zeros."""
-    row, k = divmod(global_idx.x, out.shape[1])
-    if row < len(out):
-        out[row, k] = out.dtype(x[row, k]) if k < x.shape[1] else 0
+
+def team_memory(line, dtype, N):
+    """Each team starts in other banks than its neighbours."""
+    pitch = (padded(N) + 15) // 16 * 16 + 2
+    return shared(0, dtype)[line * pitch :]
 
 
-def make_filter(signal, is_large, n, sign):
-    """What to convolve with goes in the last row. Negative places wrap round to the end."""
-    k, m = global_idx.x, signal.shape[1]
-    if k < m:
-        distance = min(k, m - k)
-        signal[-1, k] = turn(-sign * distance * distance, 2 * n) if distance < n else 0
-    if k < len(is_large):
-        is_large[k] = 0
+def element(x, layer, at, column, dtype):
+    """Zero past the end. With no branch, a thread's loads are all under way at once."""
+    value = dtype(x[layer, min(at, x.shape[1] - 1), column])
+    return value if at < x.shape[1] else dtype(0)
+
+
+def fft_passes(
+    x, out, done, sign, scale,
+    N: const, TEAM: const, LINES: const, PASSES: const, ACROSS: const,
+):  # fmt: skip
+    """Joins transforms of length `done` along the middle axis into ones N times as long.
+
+    A block has LINES teams. ACROSS puts neighbouring threads in different teams, for elements that
+    lie far apart. Without it, N is the whole length and the last axis has one element.
+    """
+    if ACROSS:
+        member, line = divmod(thread_idx.x, LINES)
+        stride, width, length = out.shape[1] // N, out.shape[2], done
+    else:
+        line, member = divmod(thread_idx.x, TEAM)
+        stride = width = length = 1
+    rest, column = divmod(block_idx.x * LINES + line, width)
+    layer, i = divmod(rest, stride)
+    k = i % length
+
+    def read(at, slot):
+        return element(x, min(layer, len(out) - 1), i + at * stride, column, out.dtype)
+
+    def write(at, slot, value):
+        if layer < len(out):
+            out[layer, (i - k) * N + k + at * length, column] = value
+
+    own = team_memory(line, out.dtype, N)
+    team_transform(read, write, own, member, k, length, sign, scale, N, TEAM, PASSES)
 
 
 def headroom(x):
@@ -149,19 +185,96 @@ def headroom(x):
     return 2.0 ** (64 if x.itemsize == 8 else 512)
 
 
-def find_large_rows(x, is_large):
-    row, k = divmod(global_idx.x, x.shape[1])
-    if row < len(x) and max(abs(x[row, k].real), abs(x[row, k].imag)) > headroom(x):
-        atomic_or(is_large, row, 1)
+def chirp(k, n, sign):
+    """Since 2jk = j**2 + k**2 - (k - j)**2, a transform is a product with this, a convolution with
+    its conjugate, and the product again."""
+    return turn(sign * k * k, 2 * n)
 
 
-def apply_chirp(x, is_large, signal, sign):
-    """Since 2jk = j**2 + k**2 - (k - j)**2, a transform is this, a convolution, and this again.
-    A row's first element only adds to every result, so it is left out until the end."""
-    (rows, n), (row, k) = x.shape, divmod(global_idx.x, signal.shape[1])
-    if row < rows:
-        scale = 1 / headroom(x) if is_large[row] else 1
-        signal[row, k] = scaled(x[row, k], scale) * turn(sign * k * k, 2 * n) if 0 < k < n else 0
+def fft_by_chirps(x, out, sign, scale, rounds, N: const, LINES: const, PASSES: const):
+    """Bluestein's method in one launch. N is a power of two, and at least twice the length.
+
+    A team of N // 8 threads transforms the filter, and then takes `rounds` lines there and back.
+    A line's first element only adds to every result, so it is left out until the end.
+    """
+    TEAM, n = N // 8, out.shape[1]
+    line, member = divmod(thread_idx.x, TEAM)
+    own = team_memory(line, out.dtype, N)
+    held, spectrum, chirps = local(8, out.dtype), local(8, out.dtype), local(4, out.dtype)
+
+    def read(at, slot):
+        return held[slot]
+
+    def write(at, slot, value):
+        held[slot] = value
+
+    for k in range(member, min(n + TEAM, N // 2 + 1), TEAM):
+        own[k] = chirp(k, n, -sign)
+    sync_threads()
+    for r in unroll(range(8)):
+        distance = min(member + r * TEAM, N - member - r * TEAM)
+        held[r] = own[distance] if distance < n else 0
+    for r in unroll(range(4)):
+        chirps[r] = held[r].conjugate()
+    spectrum[:], unit, first = 0, 1.0, out.dtype(0)
+
+    for step in range(1 + 2 * rounds):
+        layer, column = divmod((block_idx.x * rounds + (step - 1) // 2) * LINES + line, x.shape[2])
+        if step % 2:
+            first, largest = element(x, min(layer, len(x) - 1), 0, column, out.dtype), 0.0
+            for r in unroll(range(4)):
+                k = member + r * TEAM
+                value = element(x, min(layer, len(x) - 1), k, column, out.dtype)
+                held[r], held[r + 4] = value if k < n else 0, 0
+                largest = max(largest, abs(held[r].real), abs(held[r].imag))
+            unit = headroom(out) if team_reduce(largest, max, TEAM) > headroom(out) else 1.0
+            for r in unroll(range(4)):
+                held[r] = scaled(held[r], 1 / unit) * chirps[r] if r or member else 0
+        sync_threads()
+        team_transform(read, write, own, member, 0, 1, -1, 1.0, N, TEAM, PASSES)
+        if step == 0:
+            for r in unroll(range(8)):
+                spectrum[r] = scaled(held[r], 1 / N)
+        elif step % 2:  # the inverse is the same transform between two conjugates
+            for r in unroll(range(8)):
+                held[r] = (held[r] * spectrum[r]).conjugate()
+        else:
+            for r in unroll(range(4)):
+                total = held[r].conjugate() * chirps[r] + scaled(first, 1 / unit)
+                if layer < len(out) and member + r * TEAM < n:
+                    out[layer, member + r * TEAM, column] = scaled(total, scale * unit)
+
+
+def make_filter(signal, is_large, n, sign):
+    """This and the rest are the steps of `fft_by_chirps`, for rows that no block can hold.
+
+    What to convolve with goes in the last row. Negative places wrap round to the end.
+    """
+    k, m = global_idx.x, signal.shape[1]
+    if k < m:
+        distance = min(k, m - k)
+        signal[-1, k] = chirp(distance, n, -sign) if distance < n else 0
+    if k < len(is_large):
+        is_large[k] = 0
+
+
+def find_large_rows(x, is_large, out):
+    row, k = divmod(global_idx.x, out.shape[1])
+    layer, column = divmod(row, x.shape[2])
+    if row < len(is_large):
+        value = element(x, layer, k, column, out.dtype)
+        if max(abs(value.real), abs(value.imag)) > headroom(out):
+            atomic_or(is_large, row, 1)
+
+
+def apply_chirp(x, is_large, signal, n, sign):
+    row, k = divmod(global_idx.x, signal.shape[1])
+    layer, column = divmod(row, x.shape[2])
+    if row < len(is_large):
+        scale, value = 1 / headroom(signal) if is_large[row] else 1, signal.dtype(0)
+        if 0 < k < n:
+            value = scaled(element(x, layer, k, column, signal.dtype), scale) * chirp(k, n, sign)
+        signal[row, k] = value
 
 
 def multiply_rows(spectrum):
@@ -171,8 +284,11 @@ def multiply_rows(spectrum):
 
 
 def finish_chirp(x, is_large, signal, out, sign, scale):
-    (rows, n), (row, k) = x.shape, divmod(global_idx.x, x.shape[1])
-    if row < rows:
-        rest = signal[row, k] * turn(sign * k * k, 2 * n)
-        unit = headroom(x) if is_large[row] else 1
-        out[row, k] = scaled(rest + scaled(x[row, 0], 1 / unit), scale * unit)
+    rest, column = divmod(global_idx.x, out.shape[2])
+    layer, k = divmod(rest, out.shape[1])
+    if layer < len(out):
+        row = layer * out.shape[2] + column
+        unit = headroom(out) if is_large[row] else 1
+        first = scaled(element(x, layer, 0, column, out.dtype), 1 / unit)
+        total = signal[row, k] * chirp(k, out.shape[1], sign) + first
+        out[layer, k, column] = scaled(total, scale * unit)

@@ -3,6 +3,10 @@
 Each way walks along K through a ring of shared tiles, and copies the next while it multiplies.
 `tile` is (rows, columns, depth, stages). Copies give zeros past an array's edges, and fragments
 are stored only up to them, so no size needs special care.
+
+A factor whose columns are contiguous is passed as its transpose, and `flips` says which ones are.
+Where the result has too few tiles to keep a GPU busy, K is split into parts, which the blocks sum
+separately.
 """
 
 from kaio_nb.lang import (
@@ -16,16 +20,18 @@ from kaio_nb.lang import (
     f32,
     fragment,
     fragment_position,
-    global_idx,
-    i32,
     load_fragment,
     local,
     mma,
     mma_async,
     mma_wait,
+    shared,
     shared_tile,
     store_fragment,
+    store_vector,
+    sync_threads,
     thread_idx,
+    trailing_zeros,
     u32,
     unroll,
 )
@@ -46,133 +52,199 @@ def tile_of(number, down, across):
     return first + within % height, within // height
 
 
-def make_ring(a, b, row, col, tile):
-    rows, columns, depth, stages = tile
-    a_tiles = shared_tile((stages, rows, depth), a.dtype)
-    b_tiles = shared_tile((stages, depth, columns), b.dtype)
-    return a, b, row, col, a_tiles, b_tiles
+def oriented(x, flipped):
+    return x.T if flipped else x
+
+
+def make_ring(a, b, place, tile, flips, spare=(0, 0)):
+    """The number of steps along K, and what `fetch` needs. The rows of each factor's tiles may have
+    `spare` bytes, so that they start in different banks."""
+    (row, col, part, parts), (rows, columns, depth, stages) = place, tile
+    a_shape = (depth, rows) if flips[0] else (rows, depth)
+    b_shape = (columns, depth) if flips[1] else (depth, columns)
+    a_tiles = shared_tile((stages, a_shape[0], a_shape[1] + spare[0] // a.itemsize), a.dtype)
+    b_tiles = shared_tile((stages, b_shape[0], b_shape[1] + spare[1] // b.itemsize), b.dtype)
+    whole = tiles_in(oriented(a, flips[0]).shape[1], depth)
+    first = part * tiles_in(whole, parts)
+    steps = min(tiles_in(whole, parts), whole - first)
+    return steps, (a, b, row, col, first, steps, whole, depth, flips, a_tiles, b_tiles)
 
 
 def fetch(ring, step):
     """Start the two copies for one step along K."""
-    a, b, row, col, a_tiles, b_tiles = ring
-    stages, depth, _ = b_tiles.shape
-    copy_async(a_tiles[step % stages], a, row, step * depth)
-    copy_async(b_tiles[step % stages], b, step * depth, col)
+    a, b, row, col, first, steps, whole, depth, flips, a_tiles, b_tiles = ring
+    k = (first + step if step < steps else whole) * depth  # past the edge, nothing is read
+    copy_async(a_tiles[step % len(a_tiles)], a, k if flips[0] else row, row if flips[0] else k)
+    copy_async(b_tiles[step % len(b_tiles)], b, col if flips[1] else k, k if flips[1] else col)
 
 
-def by_threads(a, b, out, row, col, tile):
+def tiles_at(ring, step):
+    flips, a_tiles, b_tiles = ring[-3:]
+    stage = step % len(a_tiles)
+    return oriented(a_tiles[stage], flips[0]), oriented(b_tiles[stage], flips[1])
+
+
+def own_line(thread, threads, i, along_k):
+    """A thread's i-th row or column. Where those are contiguous, it has four neighbours."""
+    return thread + threads * i if along_k else 4 * thread + (i // 4 * 4 * threads + i % 4)
+
+
+def read_lines(values, tile, thread, threads, start, k, along_k):
+    """Ready `values[:, k % 4]`. A GPU reads four neighbours in one load, whichever way they run."""
+    for i in range(len(values)):
+        line = own_line(thread, threads, i, along_k)
+        if not along_k:
+            values[i, k % 4] = tile[line, start + k]
+        elif k % 4 == 0:
+            for n in range(4):
+                values[i, n] = tile[line, start + (k + n)]
+
+
+def by_threads(a, b, out, place, tile, flips, V):
     """Plain arithmetic. Each thread keeps the sums of eight rows and a 16th of the columns."""
     rows, columns, depth, stages = tile
-    ring = make_ring(a, b, row, col, tile)
-    a_tiles, b_tiles = ring[-2:]
+    steps, ring = make_ring(a, b, place, tile, flips, (0, 16 * flips[1]))
     # Neighbouring lanes share a row or a column, so one read of shared memory serves both.
-    y = thread_idx.x // 32 * 2 + thread_idx.x % 2
-    x = thread_idx.x % 32 // 2 * 4
+    y, x = thread_idx.x // 32 * 2 + thread_idx.x % 2, thread_idx.x % 32 // 2
     number = f32 if a.dtype in (f16, bf16) else out.dtype
     sums = local((8, columns // 16), number)
-    left, right = local((8, 4), number), local(columns // 16, number)
+    left, right = local((8, 4), number), local((columns // 16, 4), number)
     sums[:] = 0
 
     for step in range(stages - 1):
         fetch(ring, step)
-    for step in range(tiles_in(a.shape[1], depth)):
+    for step in range(steps):
         copy_wait(2 * (stages - 2))
         fetch(ring, step + stages - 1)
-        a_tile, b_tile = a_tiles[step % stages], b_tiles[step % stages]
+        a_tile, b_tile = tiles_at(ring, step)
         for start in range(depth // 8):
             for k in unroll(range(8)):
-                # Both are read four neighbours at a time, which the GPU does in one load.
-                if k % 4 == 0:
-                    for i in range(8):
-                        for n in range(4):
-                            left[i, n] = a_tile[y + rows // 8 * i, 8 * start + (k + n)]
-                for j in range(columns // 16):
-                    right[j] = b_tile[8 * start + k, x + (j // 4 * 64 + j % 4)]
+                read_lines(left, a_tile, y, rows // 8, 8 * start, k, not flips[0])
+                read_lines(right, b_tile.T, x, 16, 8 * start, k, flips[1])
                 # Going up and down in turn lets each product reuse a register of the last.
                 for j in range(columns // 16):
                     for n in range(8):
                         i = n if j % 2 else 7 - n
-                        sums[i, j] += left[i, k % 4] * right[j]
+                        sums[i, j] += left[i, k % 4] * right[j, k % 4]
 
-    for i in range(8):
-        for j in range(columns // 16):
-            r, c = row + y + rows // 8 * i, col + x + (j // 4 * 64 + j % 4)
+    for i in unroll(range(8)):
+        r = place[0] + own_line(y, rows // 8, i, not flips[0])
+        for j in unroll(range(0, columns // 16, V)):
+            c = place[1] + own_line(x, 16, j, flips[1])
             if r < out.shape[0] and c < out.shape[1]:
-                out[r, c] = sums[i, j]
+                if V == 1:
+                    out[r, c] = sums[i, j]
+                else:
+                    store_vector(out, (r, c), sums[i, j : j + V])
 
 
-def by_warps(a, b, out, row, col, tile):
+def by_warps(a, b, out, place, tile, flips):
     """Tensor cores, fed from registers. Each of four warps makes a quarter of the tile."""
     rows, columns, depth, stages = tile
-    ring = make_ring(a, b, row, col, tile)
-    a_tiles, b_tiles = ring[-2:]
+    # Narrow types have their rows shuffled instead.
+    spare = (16 * flips[0], 16 * (not flips[1])) if a.itemsize == 8 else (0, 0)
+    steps, ring = make_ring(a, b, place, tile, flips, spare)
     warp = thread_idx.x // 32
     top, left = warp // 2 * (rows // 2), warp % 2 * (columns // 2)
-    slab = 32 // a.itemsize
-    sums = fragment((rows // 2, columns // 2), i32 if a.itemsize == 1 else f32)
+    slab = max(32 // a.itemsize, 8)
+    sums = fragment((rows // 2, columns // 2), f32 if a.itemsize == 2 else out.dtype)
     a_part = fragment((rows // 2, slab), a.dtype)
     b_part = fragment((slab, columns // 2), b.dtype, order="F")
 
     for step in range(stages - 1):
         fetch(ring, step)
-    for step in range(tiles_in(a.shape[1], depth)):
+    for step in range(steps):
         copy_wait(2 * (stages - 2))
         fetch(ring, step + stages - 1)
+        a_tile, b_tile = tiles_at(ring, step)
         for k in unroll(range(0, depth, slab)):
-            load_fragment(a_part, a_tiles[step % stages], top, k)
-            load_fragment(b_part, b_tiles[step % stages], k, left)
+            load_fragment(a_part, a_tile, top, k)
+            load_fragment(b_part, b_tile, k, left)
             mma(sums, a_part, b_part)
-    store_fragment(sums, out, row + top, col + left)
+    store_fragment(sums, out, place[0] + top, place[1] + left)
 
 
-def by_block(a, b, out, row, col, tile):
+def by_block(a, b, out, place, tile, flips):
     """Tensor cores that read shared memory themselves, as Hopper's do. A warp has 16 rows.
 
     Two products are under way at a time, so the copies run two stages less than the ring ahead.
     """
-    _, columns, depth, stages = tile
-    ring = make_ring(a, b, row, col, tile)
-    a_tiles, b_tiles = ring[-2:]
+    _, columns, _, stages = tile
+    steps, ring = make_ring(a, b, place, tile, flips)
     sums = fragment((16, columns), f32)
 
     for step in range(stages - 2):
         fetch(ring, step)
-    for step in range(tiles_in(a.shape[1], depth)):
+    for step in range(steps):
         copy_wait(2 * (stages - 3))
-        mma_async(sums, a_tiles[step % stages], b_tiles[step % stages])
+        a_tile, b_tile = tiles_at(ring, step)
+        mma_async(sums, a_tile, b_tile)
         fetch(ring, step + stages - 2)
         mma_wait(1)
     mma_wait(0)
-    store_fragment(sums, out, row + thread_idx.x // 32 * 16, col)
+    store_fragment(sums, out, place[0] + thread_idx.x // 32 * 16, place[1])
 
 
-def multiply(a, b, out, row, col, way, tile):
+def multiply(a, b, out, place, way, tile, flips=(False, False), V=1):
+    """`place` has the tile's first row and column, its part of K, and the number of parts."""
     if way == "block":
-        by_block(a, b, out, row, col, tile)
+        by_block(a, b, out, place, tile, flips)
     elif way == "warps":
-        by_warps(a, b, out, row, col, tile)
+        by_warps(a, b, out, place, tile, flips)
     else:
-        by_threads(a, b, out, row, col, tile)
+        by_threads(a, b, out, place, tile, flips, V)
 
 
-def matmul(a, b, out, way: const, tile: const):
-    """`out[n] = a[n] @ b[n]`. A stack of one matrix serves for every n."""
+def matmul(a, b, out, way: const, tile: const, flips: const = (False, False), V: const = 1):
+    """`out[n] = a[n] @ b[n]`, where a shorter stack repeats. If `out` is longer than both, it gets
+    a whole stack for each part of K. V is the length of the vectors that "threads" stores."""
     down, across = tiles_in(out.shape[1], tile[0]), tiles_in(out.shape[2], tile[1])
-    n = block_idx.x // (down * across)
+    n, count = block_idx.x // (down * across), max(len(a), len(b))
     y, x = tile_of(block_idx.x % (down * across), down, across)
-    multiply(a[n % len(a)], b[n % len(b)], out[n], y * tile[0], x * tile[1], way, tile)
+    place = y * tile[0], x * tile[1], n // count, len(out) // count
+    multiply(a[n % len(a)], b[n % len(b)], out[n], place, way, tile, flips, V)
 
 
-def matmul_by_elements(a, b, out):
-    """The same with a thread for each element, and so with very little code to compile."""
-    rest, col = divmod(global_idx.x, out.shape[2])
-    n, row = divmod(rest, out.shape[1])
-    if n < len(out):
-        total = out.dtype(0)
-        for k in range(a.shape[2]):
-            total += a[n % len(a), row, k] * b[n % len(b), k, col]
-        out[n, row, col] = total
+def matmul_by_teams(a, b, out, ROWS: const, TEAM: const, ALONG: const):
+    """The same with no tiles, for a few rows of `a`, as in a product with a vector, or for tiny
+    matrices. TEAM threads of a block of 256 take turns along K, for ROWS elements of one column.
+
+    Neighbouring threads read neighbours in `b`: those in a team if it is contiguous ALONG K.
+    """
+    teams, count = 256 // TEAM, max(len(a), len(b))
+    team, member = divmod(thread_idx.x, TEAM) if ALONG else divmod(thread_idx.x, teams)[::-1]
+    rest, col = divmod(block_idx.x * teams + team, out.shape[2])
+    n, group = divmod(rest, tiles_in(out.shape[1], ROWS))
+    share = tiles_in(b.shape[1], len(out) // count)
+    start, left, right = n // count * share, a[n % len(a)], b[n % len(b)]
+    sums = local(ROWS, f32 if a.dtype in (f16, bf16) else out.dtype)
+    sums[:] = 0
+
+    def add(k):
+        for r in unroll(range(ROWS)):
+            sums[r] += sums.dtype(left[min(group * ROWS + r, len(left) - 1), k]) * right[k, col]
+
+    stop = min(start + share, b.shape[1])
+    whole = max(stop - start, 0) // (8 * TEAM) * (8 * TEAM)
+    for k in range(start + member, start + whole, 8 * TEAM):
+        for step in unroll(range(8)):  # so that many loads are under way at once
+            add(k + step * TEAM)
+    for k in range(start + whole + member, stop, TEAM):
+        add(k)
+
+    if TEAM > 1:
+        others, apart = shared((ROWS, 256), sums.dtype), 1 if ALONG else teams
+        for step in unroll(range(trailing_zeros(TEAM))):
+            half = TEAM >> step + 1
+            if half <= member < 2 * half:
+                others[:, thread_idx.x] = sums
+            sync_threads()
+            if member < half:
+                for r in unroll(range(ROWS)):
+                    sums[r] += others[r, thread_idx.x + half * apart]
+    for r in unroll(range(ROWS)):
+        if member == 0 and n < len(out) and group * ROWS + r < out.shape[1]:
+            out[n, group * ROWS + r, col] = sums[r]
 
 
 def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
@@ -187,7 +259,7 @@ def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
         weights, out, part = wk, k, part - q_end
     else:
         weights, out, part = wv, v, part - k_end
-    multiply(x, weights, out, y * tile[0], part * tile[1], way, tile)
+    multiply(x, weights, out, (y * tile[0], part * tile[1], 0, 1), way, tile)
 
 
 def signed_nibble(bits):

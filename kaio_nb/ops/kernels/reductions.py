@@ -44,7 +44,7 @@ def reduce_rows(
     row, part = divmod(team, out.shape[1])
     start = part * chunk
     stop = min(start + chunk, x.shape[1]) if row < len(x) else start
-    first, last = vector_part(x, row, start, stop, V)
+    first, last = vector_part(row * (x.strides[0] // x.itemsize), start, stop, V)
 
     total = T(START)
     for column in range(first + member * V, last, TEAM * V):
@@ -136,16 +136,30 @@ def find_in_rows(
         places[row, part] = before[row, column] if before.size else column
 
 
-def find_in_columns(x, before, values, places, chunk, better: const, T: const):
-    """The same down a column, with one thread for each part of it."""
-    rest, column = divmod(global_idx.x, x.shape[2])
+def find_in_columns(
+    x, before, values, places, chunk, better: const, T: const, ACROSS: const, DOWN: const
+):
+    """The same down columns, with a block's threads placed as in `reduce_columns`."""
+    _, n, width = x.shape
+    rest, strip = divmod(block_idx.x, (width + ACROSS - 1) // ACROSS)
     layer, part = divmod(rest, values.shape[1])
-    if layer < len(x):
-        place = part * chunk
-        best = T(x[layer, place, column])
-        for row in range(place + 1, min(place + chunk, x.shape[1])):
-            value = T(x[layer, row, column])
-            if beats(value, best, better):
-                best, place = value, row
+    down, across = divmod(thread_idx.x, ACROSS)
+    start, column = part * chunk, min(strip * ACROSS + across, width - 1)
+
+    best, place = T(x[layer, start, column]), 0
+    for offset in range(down, min(chunk, n - start), DOWN):
+        value = T(x[layer, start + offset, column])
+        if beats(value, best, better):
+            best, place = value, offset
+
+    bests, offsets = shared((DOWN, ACROSS), T), shared((DOWN, ACROSS), np.int32)
+    bests[down, across], offsets[down, across] = best, place
+    sync_threads()
+    if down == 0 and strip * ACROSS + across < width:
+        for other in range(1, DOWN):
+            value, offset = bests[other, across], int(offsets[other, across])
+            if beats(value, best, better) or (offset < place and not beats(best, value, better)):
+                best, place = value, offset
+        row = start + place % chunk
         values[layer, part, column] = best
-        places[layer, part, column] = before[layer, place, column] if before.size else place
+        places[layer, part, column] = before[layer, row, column] if before.size else row

@@ -28,14 +28,19 @@ def column_of(step, TEAM, V):
     return (step * TEAM + thread_idx.x % TEAM) * V
 
 
-def load_share(x, row, T, TEAM, STEPS, V):
-    """This thread's share of a row. Past an edge it repeats the last vector: with no branch
+def own_row(x, out, TEAM):
+    """This team's row of each, and whether it has one. The rows may be counted on two axes."""
+    row, rows = global_idx.x // TEAM, len(x) if x.ndim == 2 else len(x) * x.shape[1]
+    at = min(row, rows - 1) if x.ndim == 2 else divmod(min(row, rows - 1), x.shape[1])
+    return x[at], out[at], row < rows
+
+
+def load_share(line, T, TEAM, STEPS, V):
+    """This thread's share of a row. Past the end it repeats the last vector: with no branch
     between them, all the loads are under way at once."""
-    rows, n = x.shape
     values = local((STEPS, V), T)
     for step in unroll(range(STEPS)):
-        place = min(row, rows - 1), min(column_of(step, TEAM, V), n - V)
-        values[step, :] = load_vector(x, place, V)
+        values[step, :] = load_vector(line, min(column_of(step, TEAM, V), len(line) - V), V)
     return values
 
 
@@ -51,8 +56,8 @@ def row_total(values, term, n, TEAM, STEPS, V):
 
 
 def softmax_rows(x, out, T: const, TEAM: const, STEPS: const, V: const):
-    row, n = global_idx.x // TEAM, x.shape[1]
-    values = load_share(x, row, T, TEAM, STEPS, V)
+    line, result, is_real = own_row(x, out, TEAM)
+    values, n = load_share(line, T, TEAM, STEPS, V), len(line)
 
     # Taking the largest value from all of them changes no result, and keeps exp from overflowing.
     largest = values[0, 0]
@@ -70,8 +75,8 @@ def softmax_rows(x, out, T: const, TEAM: const, STEPS: const, V: const):
         for k in unroll(range(V)):
             values[step, k] *= scale
         column = column_of(step, TEAM, V)
-        if row < len(x) and column < n:
-            store_vector(out, (row, column), values[step])
+        if is_real and column < n:
+            store_vector(result, column, values[step])
 
 
 def absorb(largest, total, values):
@@ -88,30 +93,30 @@ def absorb(largest, total, values):
 def softmax_long_rows(x, out, T: const, TEAM: const, V: const):
     """One pass finds both totals, and the second writes. Rows may have any length: the elements
     that are left at their ends go one at a time."""
-    row, member = divmod(global_idx.x, TEAM)
-    n = x.shape[1] if row < len(x) else 0
-    first, last = vector_part(x, row, 0, n, V)
+    line, result, is_real = own_row(x, out, TEAM)
+    (row, member), n = divmod(global_idx.x, TEAM), len(line) if is_real else 0
+    first, last = vector_part(row * n, 0, n, V)
 
     largest, total = T(np.finfo(T).min), T(0)
     for column in range(first + member * V, last, TEAM * V):
-        largest, total = absorb(largest, total, load_vector(x, (row, column), V))
+        largest, total = absorb(largest, total, load_vector(line, column, V))
     for i in range(member, n - (last - first), TEAM):
-        largest, total = absorb(largest, total, (x[row, skipping(i, first, last)],))
+        largest, total = absorb(largest, total, (line[skipping(i, first, last)],))
     overall = team_reduce(largest, max, TEAM)
     scale = 1 / team_reduce(total * math.exp(largest - overall), np.add, TEAM)
 
     # Backward, because the cache is most likely to still have what was read last.
-    results = local(V, T)
+    vector = local(V, T)
     for column in range(last - (member + 1) * V, first - 1, -TEAM * V):
-        for k, value in enumerate(load_vector(x, (row, column), V)):
-            results[k] = math.exp(value - overall) * scale
-        store_vector(out, (row, column), results)
+        for k, value in enumerate(load_vector(line, column, V)):
+            vector[k] = math.exp(value - overall) * scale
+        store_vector(result, column, vector)
     for i in range(member, n - (last - first), TEAM):
         column = skipping(i, first, last)
-        out[row, column] = math.exp(x[row, column] - overall) * scale
+        result[column] = math.exp(line[column] - overall) * scale
 
 
-def store_scaled(out, row, column, values, scale, weight, bias, V):
+def store_scaled(result, column, values, scale, weight, bias, V):
     """Write `values * scale * weight + bias`. An empty weight or bias is left out."""
     for k in unroll(range(V)):
         values[k] *= scale
@@ -121,7 +126,7 @@ def store_scaled(out, row, column, values, scale, weight, bias, V):
     if len(bias):
         for k, term in enumerate(load_vector(bias, column, V)):
             values[k] += term
-    store_vector(out, (row, column), values)
+    store_vector(result, column, values)
 
 
 def centre(values, n, T, TEAM, STEPS, V):
@@ -175,8 +180,8 @@ def normalise_rows(
     x, weight, bias, out, eps, CENTRE: const, T: const, TEAM: const, STEPS: const, V: const
 ):
     """RMS norm. With CENTRE it takes the mean away first, which makes it layer norm."""
-    row, n = global_idx.x // TEAM, x.shape[1]
-    values = load_share(x, row, T, TEAM, STEPS, V)
+    line, result, is_real = own_row(x, out, TEAM)
+    values, n = load_share(line, T, TEAM, STEPS, V), len(line)
 
     if CENTRE:
         centre(values, n, T, TEAM, STEPS, V)
@@ -185,42 +190,42 @@ def normalise_rows(
         if x.itemsize > 2:
             centre(values, n, T, TEAM, STEPS, V)
     variance = row_total(values, np.square, n, TEAM, STEPS, V) / n + eps
-    if is_extreme(x, variance) and row < len(x):
-        normalise_extreme(x[row], weight, bias, out[row], eps, variance, CENTRE, T, TEAM)
+    if is_extreme(x, variance) and is_real:
+        normalise_extreme(line, weight, bias, result, eps, variance, CENTRE, T, TEAM)
         return
 
     scale = rsqrt(variance)
     for step in unroll(range(STEPS)):
         column = column_of(step, TEAM, V)
-        if row < len(x) and column < n:
-            store_scaled(out, row, column, values[step], scale, weight, bias, V)
+        if is_real and column < n:
+            store_scaled(result, column, values[step], scale, weight, bias, V)
 
 
 def normalise_long_rows(x, weight, bias, out, eps, CENTRE: const, T: const, TEAM: const, V: const):
     """The same in passes over the row, of which the later ones find it in the cache."""
-    row, n = global_idx.x // TEAM, x.shape[1]
-    first, stop = column_of(0, TEAM, V), n if row < len(x) else 0
+    line, result, is_real = own_row(x, out, TEAM)
+    n, first, stop = len(line), column_of(0, TEAM, V), len(line) if is_real else 0
 
     mean = rest = squares = T(0)
     if CENTRE:
         for column in range(first, stop, TEAM * V):
-            mean += sum(load_vector(x, (row, column), V))
+            mean += sum(load_vector(line, column, V))
         mean = team_reduce(mean, np.add, TEAM) / n
     if CENTRE and x.itemsize > 2:
         for column in range(first, stop, TEAM * V):
-            for value in load_vector(x, (row, column), V):
+            for value in load_vector(line, column, V):
                 rest += value - mean
         rest = team_reduce(rest, np.add, TEAM) / n
     for column in range(first, stop, TEAM * V):
-        for value in load_vector(x, (row, column), V):
+        for value in load_vector(line, column, V):
             squares += (value - mean - rest) ** 2
     variance = team_reduce(squares, np.add, TEAM) / n + eps
-    if is_extreme(x, variance) and row < len(x):
-        normalise_extreme(x[row], weight, bias, out[row], eps, variance, CENTRE, T, TEAM)
+    if is_extreme(x, variance) and is_real:
+        normalise_extreme(line, weight, bias, result, eps, variance, CENTRE, T, TEAM)
         return
 
     scale, values = rsqrt(variance), local(V, T)
     for column in range(first, stop, TEAM * V):
-        for k, value in enumerate(load_vector(x, (row, column), V)):
+        for k, value in enumerate(load_vector(line, column, V)):
             values[k] = value - mean - rest
-        store_scaled(out, row, column, values, scale, weight, bias, V)
+        store_scaled(result, column, values, scale, weight, bias, V)

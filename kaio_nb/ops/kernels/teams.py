@@ -32,9 +32,9 @@ def team_reduce(value, combine, TEAM):
     return value
 
 
-def vector_part(x, row, start, stop, V):
-    """The ends of the most of `x[row, start:stop]` that aligned vectors can cover."""
-    first = min(start + -(row * x.shape[1] + start) % V, stop)
+def vector_part(offset, start, stop, V):
+    """The ends of the most of `start:stop` that aligned vectors cover, in a row at `offset`."""
+    first = min(start + -(offset + start) % V, stop)
     return first, stop - (stop - first) % V
 
 

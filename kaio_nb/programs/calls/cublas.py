@@ -106,8 +106,9 @@ def _number(rt: Context, address: int, dtype: DType) -> Any:
 
 
 def _scale_and_add(rt: Context, out: DeviceArray, x: DeviceArray, alpha: Any, beta: Any) -> None:
-    from kaio_nb.ops.job import cdiv, kernel_of
+    from kaio_nb.ops.job import kernel_of
     from kaio_nb.ops.kernels.copy import scale_and_add
+    from kaio_nb.ops.sizes import cdiv
 
     if out.strides[1] < out.strides[2] and out.shape[2] > 1:  # so that threads go along memory
         out, x = out._transposed((0, 2, 1)), x._transposed((0, 2, 1))

@@ -101,6 +101,7 @@ PRODUCTS = [
     product_of(ml_dtypes.bfloat16, np.float32, 16, "bf16"),
     product_of(np.float32, np.float32, 8, "tf32"),
     product_of(np.int8, np.int32, 32, "i8"),
+    product_of(np.float64, np.float64, 8, "f64"),
 ]
 # Products are slow to compile, so every route takes one, and the rest have tests of their own.
 CASES = [

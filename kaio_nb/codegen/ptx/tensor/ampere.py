@@ -18,11 +18,14 @@ _MMA_TYPES = {
     ir.F16: "f32.f16.f16.f32",
     ir.BF16: "f32.bf16.bf16.f32",
     ir.F32: "f32.tf32.tf32.f32",
+    ir.F64: "f64.f64.f64.f64",
     ir.I8: "s32.s8.s8.s32",
 }
 
 
 class Ampere(Turing):
+    sm = 80
+
     def begin(self) -> None:
         self.statements = list(ir.walk(self.function.body))
         self.intrinsics = [s for s in self.statements if isinstance(s, ir.Intrinsic)]
@@ -103,7 +106,9 @@ class Ampere(Turing):
         return parts
 
     def registers(self, rows: Rows) -> Rows:
-        """An operand as mma.sync takes it. For tf32 both factors reorder k alike, which is free."""
+        """An operand as mma.sync takes it. Wide factors both reorder k alike, which is free."""
+        if rows[0][0].type is ir.F64:
+            return rows
         if rows[0][0].type is ir.F32:
             text = "cvt.rna.tf32.f32 $0, $1;"
             return [[self.instruction(text, x, gives=[ir.U32])[0] for x in row] for row in rows]
@@ -112,15 +117,25 @@ class Ampere(Turing):
     def multiply(self, c: Rows, a: Rows, b: Rows) -> Values:
         type, sums = a[0][0].type, [list(row) for row in c]
         a, b = self.registers(a), self.registers(b)
-        operands = ", ".join(vector(range(*ends)) for ends in ((4,), (4, 8), (8, 10), (10, 14)))
-        text = f"mma.sync.aligned.m16n8k{depth_of(type)}.row.col.{_MMA_TYPES[type]} {operands};"
         for k, i, n in product(range(0, len(a[0]), 2), range(0, len(a), 2), range(len(b))):
             top, bottom, pair = sums[i], sums[i + 1], slice(2 * n, 2 * n + 2)
             left = a[i][k], a[i + 1][k], a[i][k + 1], a[i + 1][k + 1]
-            old = *top[pair], *bottom[pair]
-            new = self.instruction(text, *left, *b[n][k : k + 2], *old, gives=[old[0].type] * 4)
+            new = self.product(type, left, b[n][k : k + 2], (*top[pair], *bottom[pair]))
             top[pair], bottom[pair] = new[:2], new[2:]
         return [value for row in sums for value in row]
+
+    def product(self, type: ir.Scalar, a: Values, b: Values, c: Values) -> Values:
+        """Of 16 rows and 8 columns. Before sm_90, f64 takes four smaller instructions."""
+        if type is not ir.F64 or self.sm >= 90:
+            operands = ", ".join(vector(range(*n)) for n in ((4,), (4, 8), (8, 10), (10, 14)))
+            text = f"mma.sync.aligned.m16n8k{depth_of(type)}.row.col.{_MMA_TYPES[type]} {operands};"
+            sm = 90 if type is ir.F64 else 80
+            return self.instruction(text, *a, *b, *c, gives=[c[0].type] * 4, sm=sm)
+        text = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {$0, $1}, {$2}, {$3}, {$4, $5};"
+        halves = [c[:2], c[2:]]
+        for k, i in product(range(2), range(2)):
+            halves[i] = self.instruction(text, a[2 * k + i], b[k], *halves[i], gives=[type] * 2)
+        return [*halves[0], *halves[1]]
 
     def mma_async(self, s: ir.Intrinsic) -> Values:
         (n, depth), (c, a, b) = s.options, self.operands_of_async(s)
@@ -174,26 +189,27 @@ class Ampere(Turing):
             window.buffer.space == "global"
             and window.column_stride.known == 1
             and run == 2
-            and (size == 4 or (size == 2 and columns % 16 == 0))
+            and (size >= 4 or (size == 2 and columns % 16 == 0))
         ):
             super().store_fragment(s)
             return
         inside = window.row.within(window.rows, rows) & window.column.within(
             window.columns, columns
         )
-        with self.when((inside & self.is_aligned(window, 8)).value):
+        with self.when((inside & self.is_aligned(window, max(8, 2 * size))).value):
             odd = (self.lane & 1).op("eq", 1).value
-            left = self.lane % 4 * 2 if size == 4 else (self.lane & 1) * 8 + (self.lane & 2) * 2
+            left = self.lane % 4 * 2 if size >= 4 else (self.lane & 1) * 8 + (self.lane & 2) * 2
             for i, values in enumerate(in_rows(s.args[WINDOW:], columns // 4)):
                 at = self.address(window, window.row + self.lane // 4 + 8 * i, window.column + left)
-                words = [self.word(parts) for parts in in_rows(values, 4 // size)]
+                words = values if size == 8 else list(map(self.word, in_rows(values, 4 // size)))
                 for j, (first, second) in enumerate(in_rows(words, 2)):
                     if size == 2:
                         given = self.op("select", odd, first, second)
                         got = self.op("shfl_xor", given, ir.const(ir.I32, 1))
                         first = self.op("select", odd, got, first)
                         second = self.op("select", odd, second, got)
-                    text = f"st.global.v2.b32 [$0+{32 * j}], {{$1, $2}};"
+                    bits = first.type.bits
+                    text = f"st.global.v2.b{bits} [$0+{bits * j}], {{$1, $2}};"
                     self.instruction(text, at, first, second, writes=s.writes, sm=0)
         with self.otherwise():
             super().store_fragment(s)
@@ -204,10 +220,36 @@ class Ampere(Turing):
             with self.when(self.is_aligned(source, PIECE).value):
                 self._copy_pieces(source, s.writes[0], Int(self, s.args[WINDOW]))
             with self.otherwise():
-                super().copy_async(s)
+                self.copy_elements(s)
         else:
-            super().copy_async(s)
+            self.copy_elements(s)
         self.instruction("cp.async.commit_group;")
+
+    def copy_elements(self, s: ir.Intrinsic) -> None:
+        """For a source of any layout. A thread takes eight rows of a column at a time.
+
+        cp.async moves no less than 4 bytes. Narrower elements go through registers, and all eight
+        loads start before the first store waits for one.
+        """
+        source, tile, offset = self.window(s.reads[0], s.args), s.writes[0], s.args[WINDOW]
+        layout, start = self.layouts[tile], Int(self, offset).to(ir.I32) * tile.dtype.size
+        with self.count(self.thread, layout.rows // 8 * layout.columns, self.block_size) as index:
+            top, column = index // layout.columns * 8, index % layout.columns
+            places = [start + layout.place(top + i, column) for i in range(8)]
+            rows, column = [source.row + top + i for i in range(8)], source.column + column
+            if layout.size < 4:
+                values = [self.element(source, row, column) for row in rows]
+                for place, value in zip(places, values, strict=True):
+                    access = ir.Access(tile, tile.dtype, 1, place.value, (), tile.name)
+                    super().emit(ir.Store(access, value, self.span))
+                return
+            text = f"cp.async.ca.shared.global [$0], [$1], {layout.size}, $2;"
+            sizes = ir.const(ir.I32, layout.size), ir.const(ir.I32, 0)
+            for place, row in zip(places, rows, strict=True):
+                size = self.op("select", self.holds(source, row, column), *sizes)
+                at = self.address(source, row, column * source.column_stride)
+                args = self.bases[tile] + place, at, size
+                self.instruction(text, *args, reads=s.reads, writes=s.writes)
 
     def _copy_pieces(self, source: Window, tile: ir.Buffer, offset: Int) -> None:
         layout, start = self.layouts[tile], self.tile_start(tile, offset)

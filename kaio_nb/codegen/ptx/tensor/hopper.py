@@ -15,7 +15,7 @@ from kaio_nb.codegen.ptx.tensor.needs import TensorMap
 from kaio_nb.codegen.ptx.tensor.tiles import ALIGNMENT, PIECE, WIDEST
 from kaio_nb.codegen.ptx.tensor.turing import vector
 from kaio_nb.ir.intrinsics import LANES, WINDOW
-from kaio_nb.passes.lowering.intrinsics.portable import Portable, Rows, Values
+from kaio_nb.passes.lowering.intrinsics.portable import Rows, Values
 from kaio_nb.passes.lowering.intrinsics.rewriter import Int, Window
 
 _GROUP = 4 * LANES  # the threads that one wgmma takes
@@ -44,6 +44,8 @@ $copied:
 
 
 class Hopper(Ampere):
+    sm = 90
+
     def begin(self) -> None:
         super().begin()
         levels = uniformity.analyse(self.function)
@@ -59,6 +61,9 @@ class Hopper(Ampere):
         self.in_bulk = all_together("copy_async", LANES) and all(
             self._map(s) for s in self.intrinsics if s.name == "copy_async"
         )
+        # Where the engine cannot take an array of wide elements, cp.async copies it.
+        copied = (s.writes[0] for s in self.intrinsics if s.name == "copy_async")
+        self.has_groups = not self.in_bulk or any(tile.dtype.size >= 4 for tile in copied)
         stored = (s for s in self.statements if isinstance(s, (ir.Store, ir.Atomic)))
         written = [s.access.buffer for s in stored]
         written += [b for s in self.intrinsics if s.name == "store_fragment" for b in s.writes]
@@ -198,8 +203,10 @@ class Hopper(Ampere):
         fits = Int(self, valid).op("ne", 0) & bits.op("eq", 0) & steps.within(self.number(_FAR))
         barrier = self.ring + number % _RING * 8
         with self.when(self.op("not", fits.value)):
-            Portable.copy_async(self, s)
+            self.copy_elements(s)
             self.instruction(_PROXY_FENCE, sm=90)
+        if self.has_groups:
+            self.instruction("cp.async.commit_group;")
         with self.when(self.in_first_warp):
             self._await(_RING - 1)
             size = ir.const(ir.I32, layout.rows * layout.columns * layout.size)
@@ -233,7 +240,7 @@ class Hopper(Ampere):
         if self.in_bulk:
             with self.when(self.in_first_warp):
                 self._await(*s.options)
-        else:
+        if self.has_groups:
             super().copy_wait(s)
 
     def end(self) -> None:

@@ -34,7 +34,7 @@ from kaio_nb.frontends.python.values import (
 )
 from kaio_nb.ir.intrinsics import LANES, depth_of, run_of
 
-_SUMS = {ir.F16: ir.F32, ir.BF16: ir.F32, ir.F32: ir.F32, ir.I8: ir.I32}
+_SUMS = {ir.F16: ir.F32, ir.BF16: ir.F32, ir.F32: ir.F32, ir.F64: ir.F64, ir.I8: ir.I32}
 _MOST_VALUES = 256  # in one lane's share
 _ROW_ORDER = String(("C",))
 _NOUGHT = Literal(0)
@@ -265,7 +265,7 @@ def _check_product(
     if type is not types[1] or _SUMS.get(type) is not total.type:
         raise cx.error(
             f"there is no product of {type} and {types[1]} that adds to {total.type}",
-            "both factors are f16, bf16 or f32 with an f32 sum, or i8 with an i32 sum",
+            "both factors are f16, bf16 or f32 with an f32 sum, f64 with f64, or i8 with i32",
         )
     if k != depth or (m, n) != total.shape:
         raise cx.error(f"cannot add a product of {(m, k)} and {(depth, n)} to {total.shape}")

@@ -96,6 +96,8 @@ class Portable(Rewriter):
 
     def widened(self, value: ir.Operand) -> ir.Operand:
         """An operand as the multiplier sees it. An f32 is rounded to tf32, ties away from zero."""
+        if value.type is ir.F64:
+            return value
         if value.type is not ir.F32:
             return self.cast(value, ir.F32 if value.type.is_float else ir.I32)
         unit = 1 << _TF32_DROPPED_BITS
