@@ -1,6 +1,7 @@
 """Installing needs only the repository, and no compiler."""
 
 import re
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,19 @@ def test_llvmlite_may_be_colabs_and_has_a_wheel_on_an_intel_mac(system, processo
         if needed.name == "llvmlite" and (not needed.marker or needed.marker.evaluate(machine)):
             found = list(needed.specifier.filter(found))
     assert found == versions[:allowed]
+
+
+def test_the_editors_bundle_was_built_from_its_present_source():
+    editor = ROOT / "editor"
+    now = {
+        path.relative_to(editor).as_posix(): sha256(path.read_text("utf-8").encode()).hexdigest()
+        for pattern in ("package*.json", "host/*", "src/*")
+        for path in editor.glob(pattern)
+    }
+    stamp = (editor / "labextension/sources.sha256").read_text("utf-8").splitlines()
+    built = {name: digest for digest, name in map(str.split, stamp)}
+    assert built == now, "run `npm ci && npm run build` in editor/"
+
+
+def test_the_editors_lock_file_names_no_registry():
+    assert '"resolved"' not in (ROOT / "editor/package-lock.json").read_text("utf-8")

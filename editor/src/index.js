@@ -7,8 +7,8 @@ import {
 } from "@jupyterlab/codemirror";
 import { INotebookTracker } from "@jupyterlab/notebook";
 
+import { watchButtons } from "./buttons.js";
 import { followLanguage, registerLanguages } from "./languages.js";
-import { watchLineButtons } from "./line_button.js";
 import { followOutputs, watchOutputs } from "./outputs.js";
 
 export default {
@@ -32,7 +32,7 @@ export default {
     if (notebooks) {
       notebooks.forEach((panel) => watchOutputs(panel.model));
       notebooks.widgetAdded.connect((_, panel) => watchOutputs(panel.model));
-      watchLineButtons(notebooks);
+      watchButtons(notebooks);
     }
   },
 };

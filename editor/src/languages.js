@@ -89,5 +89,6 @@ function rewritten(language, rewrite, name) {
       return language.parser.startParse(rewrite(input.read(0, input.length)), fragments, ranges);
     }
   }
-  return new Language(language.data, new Rewriting(), [], name);
+  // In JupyterLab 4.0, a stream language's indentation is in its extension.
+  return new Language(language.data, new Rewriting(), [language.extension], name);
 }

@@ -22,7 +22,7 @@ function token(stream, state) {
   if (stream.match(TYPE)) return "typeName";
   if (stream.match(/^\.\w+(?:::\w+)*/)) {
     if (state.place === "start") state.place = "directive";
-    return state.place === "directive" ? "meta" : "keyword";
+    return state.place === "directive" ? "propertyName" : "keyword";
   }
   if (stream.match(SPECIAL)) return "atom";
   if (stream.match(NUMBER)) return "number";

@@ -87,7 +87,7 @@ const messages = hoverTooltip(
     const dom = document.createElement("div");
     dom.className = "kaio-message";
     dom.textContent = [...new Set(here.map(({ message }) => message))].join("\n\n");
-    return { pos: here[0].from, end: here[0].to, create: () => ({ dom }) };
+    return { pos: here[0].from, end: here[0].to, create: () => ({ dom, offset: { x: 0, y: 4 } }) };
   },
   { hideOnChange: true },
 );

@@ -32,50 +32,50 @@ def test_other_languages_in_comments_and_strings_do_not_count(language):
         assert detect(KERNELS[language] + quoted) == language, quoted
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "const std::size_t i = 0;",
-        "const ::size_t i = 0;",
-        "use std::x;",
-        "fn apply(float x);",
-        "def twice(float x);",
-        "Options o = {\n.version = 1,\n.target = 2,\n.entry = 3};",
-        'asm("\\\n.version 7.0");',
-        "#[",
-    ],
-)
+LIKE_OTHERS = [
+    "const std::size_t i = 0;",
+    "const ::size_t i = 0;",
+    "use std::x;",
+    "fn apply(float x);",
+    "def twice(float x);",
+    "Options o = {\n.version = 1,\n.target = 2,\n.entry = 3};",
+    'asm("\\\n.version 7.0");',
+    "#[",
+]
+
+
+@pytest.mark.parametrize("line", LIKE_OTHERS)
 def test_cuda_with_lines_like_another_language(line):
     assert detect(f"{line}\n{CUDA}") == "cuda"
     assert detect(CUDA.replace("y[0] = 1;", line)) == "cuda"
 
 
-@pytest.mark.parametrize(
-    ("language", "text"),
-    [
-        ("cuda", "struct Pair { float a, b; };"),
-        ("cuda", "struct Bits { unsigned low : 3; };"),
-        ("cuda", "struct Pair {\npublic:\n    float a;\n};"),
-        ("cuda", "const std::size_t N = 4;"),
-        ("cuda", "typedef float real;"),
-        ("cuda", "template <class T> constexpr T twice(T x) { return 2 * x; }"),
-        ("cuda", "#define N 16"),
-        ("cuda", "#define clear(x) \\\nx = 0"),
-        ("cuda", '#include "mine.cuh"'),
-        ("cuda", '[[maybe_unused]] extern "C" __global__ void k() {}'),
-        ("cuda", "/* first */ __global__ void k() {}"),
-        ("rust", "const N: usize = 4;"),
-        ("rust", "struct Pair { a: f32 }"),
-        ("rust", "pub(crate) const fn twice(x: u32) -> u32 { 2 * x }"),
-        ("rust", "#[gpu_kernel] fn k(def: u32) {\n    table\n        .entry(def);\n}"),
-        ("python", "#[0, 1) is the range\nN = 4"),
-        ("python", "#define N first\nN = 4"),
-        ("python", "__device__ = 0\nconst = 1\n" + PYTHON),
-        ("python", "x = (a\n.version)\nfn = struct = 1"),
-        ("python", "# like __global__ void k(), isn't it\ndef k(y)\n    y[0] = '__device__'"),
-        ("python", ""),
-    ],
-)
+HELPERS = [
+    ("cuda", "struct Pair { float a, b; };"),
+    ("cuda", "struct Bits { unsigned low : 3; };"),
+    ("cuda", "struct Pair {\npublic:\n    float a;\n};"),
+    ("cuda", "const std::size_t N = 4;"),
+    ("cuda", "typedef float real;"),
+    ("cuda", "template <class T> constexpr T twice(T x) { return 2 * x; }"),
+    ("cuda", "#define N 16"),
+    ("cuda", "#define clear(x) \\\nx = 0"),
+    ("cuda", '#include "mine.cuh"'),
+    ("cuda", '[[maybe_unused]] extern "C" __global__ void k() {}'),
+    ("cuda", "/* first */ __global__ void k() {}"),
+    ("rust", "const N: usize = 4;"),
+    ("rust", "struct Pair { a: f32 }"),
+    ("rust", "pub(crate) const fn twice(x: u32) -> u32 { 2 * x }"),
+    ("rust", "#[gpu_kernel] fn k(def: u32) {\n    table\n        .entry(def);\n}"),
+    ("python", "#[0, 1) is the range\nN = 4"),
+    ("python", "#define N first\nN = 4"),
+    ("python", "__device__ = 0\nconst = 1\n" + PYTHON),
+    ("python", "x = (a\n.version)\nfn = struct = 1"),
+    ("python", "# like __global__ void k(), isn't it\ndef k(y)\n    y[0] = '__device__'"),
+    ("python", ""),
+]
+
+
+@pytest.mark.parametrize(("language", "text"), HELPERS)
 def test_helper_cells_and_odd_spellings(language, text):
     assert detect(text) == language
 
