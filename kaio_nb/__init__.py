@@ -92,8 +92,8 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    importlib.import_module(f"{__name__}.magics").load(shell)
+    importlib.import_module(f"{__name__}.magics.extension").load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    importlib.import_module(f"{__name__}.magics").unload(shell)
+    importlib.import_module(f"{__name__}.magics.extension").unload(shell)

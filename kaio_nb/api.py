@@ -9,9 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kaio_nb import frontends
+from kaio_nb.arrays import regions
 from kaio_nb.frontends.protocol import Module, Specialisation
 from kaio_nb.frontends.text import clean
-from kaio_nb.runtime.call import ASKED_CHECK_FACTOR, plan
+from kaio_nb.runtime.call import ASKED_CHECK_FACTOR, plan, replan
 from kaio_nb.runtime.dispatch import Dispatcher
 from kaio_nb.runtime.specialiser import TypesNeeded, respelt
 from kaio_nb.support import profiler
@@ -19,6 +20,7 @@ from kaio_nb.support.errors import CompileError, LaunchError
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
+    from kaio_nb.debugger import Debugger
     from kaio_nb.measure.benchmark import Benchmark
 
 _FORALL_BLOCK = 256
@@ -122,6 +124,29 @@ class Kernel(Dispatcher):
 
         call = plan(self, self.match(args, kwargs), grid, block, "sim", shared_bytes)
         return call.check(ASKED_CHECK_FACTOR * DEFAULT_BUDGET)
+
+    def debug(
+        self,
+        /,
+        *args: object,
+        grid: Any = None,
+        block: Any = None,
+        shared_bytes: int = 0,
+        block_idx: Any = None,
+        **kwargs: object,
+    ) -> Debugger:
+        """The steps of one block, line by line, on copies of the arrays.
+
+        With no `block_idx` it is the first block to reach a `breakpoint()`, or else block 0.
+        """
+        from kaio_nb.runtime import debugging
+
+        call = plan(self, self.match(args, kwargs), grid, block, None, shared_bytes)
+        whole = debugging.debugger(replan(call, regions.copy(call.arrays)))
+        if block_idx is not None:
+            return whole.in_block(block_idx)
+        stop = debugging.first_breakpoint(call)
+        return whole.show(stop)[0] if stop else whole
 
     def benchmark(
         self,

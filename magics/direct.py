@@ -84,7 +84,8 @@ def explain(error: BaseException, call: Callable[[], Call]) -> None:
     if threading.current_thread() is threading.main_thread():
         if "_kaio_nb_stopped" not in vars(shell):
             shell.events.register("post_run_cell", show)
-        shell._kaio_nb_stopped = error, call
+        # The frames within the launch would tell a user nothing.
+        shell._kaio_nb_stopped = error.with_traceback(None), call
 
 
 def show_note(text: str) -> None:

@@ -16,6 +16,7 @@ from kaio_nb.cell.line import flags, without_preamble
 from kaio_nb.support import context
 from kaio_nb.support.errors import CompileError, KernelError
 
+from . import REGISTRY_KEY
 from .assistance import Assistance
 from .programs import ProgramMagics
 
@@ -198,3 +199,17 @@ class KernelMagics(Magics):
         from .output import IPythonShell
 
         IPythonShell(self._shell).show_backends()
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    registry = shell.magics_manager.registry
+    others = dict(registry)
+    shell.register_magics(KernelMagics(shell))
+    registry[REGISTRY_KEY] = registry.pop("KernelMagics")
+    registry.update(others)
+
+
+def unload(shell: Any) -> None:
+    if magics := shell.magics_manager.registry.pop(REGISTRY_KEY, None):
+        magics.close()

@@ -42,9 +42,7 @@ if TYPE_CHECKING:
     from kaio_nb.exercises.verdict import Verdict
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
-_PLAYED_AGAIN = (
-    "The debugger saw this when it played the launch again, on the arrays as they are now."
-)
+_PLAYED_AGAIN = "The debugger played the launch again to see this, on the arrays as they are now."
 
 
 class IPythonShell:
@@ -181,7 +179,7 @@ class IPythonShell:
         self._publish(text, {"text/html": aside_html(text)}, NOT_COMPARED)
 
     def show_prints(self, text: str) -> None:
-        """Many lines are folded. nbval's plugin takes that output for the stream that it replaces."""
+        """Many lines are folded. nbval's plugin compares that output as a stream."""
         is_on_screen = self.is_rich and hasattr(sys.stdout, "pub_thread")  # and not captured
         if is_on_screen and is_long(text):
             html = saved_html(card(prints_html(text)), ends_of(text))

@@ -43,7 +43,8 @@ def of_findings(findings: Iterable[Finding], history: Sequence[str]) -> dict[str
 
 
 def of_error(error: KernelError, history: Sequence[str]) -> dict[str, Any]:
-    return _metadata([error.span and _underline(error.span, error.message, error.hint, history)])
+    span = error.span
+    return _metadata([_underline(span, error.message, error.hint, history)] if span else [])
 
 
 def _metadata(underlines: Iterable[Underline | None]) -> dict[str, Any]:

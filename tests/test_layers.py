@@ -14,8 +14,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "support", "ir", "analysis", "toolchain", "frontends", "lang", "passes", "codegen", "sim",
-    "backends", "checker", "arrays", "runtime", "measure", "api", "exercises", "cuda", "types",
-    "triton", "ops", "programs", "emulate", "__main__", "cell", "widgets", "magics",
+    "backends", "checker", "debugger", "arrays", "runtime", "measure", "api", "exercises", "cuda",
+    "types", "triton", "ops", "programs", "emulate", "__main__", "cell", "widgets", "magics",
 ]  # fmt: skip
 WRITERS = ("ptx", "llvm", "cpp", "shader")
 NOTEBOOK_LAYERS = ("widgets", "magics")

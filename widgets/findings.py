@@ -29,9 +29,10 @@ def finding_html(finding: Finding, is_note: bool = False, file: str = "") -> str
 
 def moment_html(finding: Finding) -> str:
     """Its scenes. The editor extension makes the button press the live one of the same label."""
-    if not finding.scenes:
+    if not finding.events:
         return ""
-    button = f'<button data-kaio-press="{escape(show_me(finding))}">Show me</button>'
+    label = escape(show_me(finding))
+    button = f'<button style="display:none" data-kaio-press="{label}">Show me</button>'
     return f"<div class=kn-moment>{scenes_html(finding.scenes)}{button}</div>"
 
 

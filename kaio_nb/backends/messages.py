@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -24,9 +25,21 @@ _GUARDS = {
 }
 
 
+class Shaped(Protocol):
+    @property
+    def grid(self) -> Dim3: ...
+
+    @property
+    def block(self) -> Dim3: ...
+
+
 def position(number: int, shape: Dim3) -> Dim3:
     """The (x, y, z) of a thread or block from its number."""
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+def number_of(position: Sequence[int], shape: Dim3) -> int:
+    return sum(int(at) * math.prod(shape[:axis]) for axis, at in enumerate(position))
 
 
 def place(number: int, shape: Dim3) -> str:
@@ -35,7 +48,7 @@ def place(number: int, shape: Dim3) -> str:
     return str(position(number, shape)[:rank]) if rank > 1 else str(number)
 
 
-def thread_name(thread: int, block: int, launch: Launch) -> str:
+def thread_name(thread: int, block: int, launch: Shaped) -> str:
     return f"thread {place(thread, launch.block)} of block {place(block, launch.grid)}"
 
 

@@ -23,7 +23,7 @@ _SEARCH_SECONDS = 1
 def no_copy() -> LaunchError:
     return LaunchError(
         "the debugger needs a copy of the arrays from before the launch, and none is kept",
-        hint="use smaller arrays, or raise `%config KernelMagics.snapshot_bytes`; then run the cell",
+        hint="use smaller arrays, or raise `%config KernelMagics.snapshot_bytes`, and run again",
     )
 
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable
 from functools import cached_property
+from typing import Any
 
 from kaio_nb import frontends, ir
 from kaio_nb.analysis.dependence import Dependence, storage
 from kaio_nb.backends.messages import thread_name
 from kaio_nb.backends.protocol import Launch
 from kaio_nb.checker.elements import layouts
-from kaio_nb.checker.report import Finding
+from kaio_nb.checker.report import Event, Finding
 from kaio_nb.passes.lowering.status import Record
 from kaio_nb.sim.observer import Arrivals, Observer, Watcher
 from kaio_nb.sim.state import Batch, ThreadGroup
 from kaio_nb.sim.waiting import find_waits, is_explicit
+from kaio_nb.support.source import Span
 
 Site = ir.Load | ir.Store | ir.Atomic
 
@@ -85,6 +87,11 @@ class Subject:
     def thread(self, batch: Batch, lane: int) -> str:
         position, thread = divmod(int(lane), batch.stride)
         return thread_name(thread, int(batch.blocks[position]), self.launch)
+
+    def event(self, batch: Batch, lane: int, span: Span, **known: Any) -> Event:
+        position, thread = divmod(int(lane), batch.stride)
+        known.setdefault("phase", int(batch.phases[position]))
+        return Event(span, int(batch.blocks[position]), thread, **known)
 
     @cached_property
     def dialect(self) -> str:

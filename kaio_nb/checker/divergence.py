@@ -66,7 +66,8 @@ class Divergence(Detector):
         )
         call = skipped.span.via
         hint = _COLLECTIVE_HINT.format(call) if call.startswith("block_") else _BARRIER_HINT
-        finding = Finding("barrier-divergence", message, skipped.span, hint, reached.span)
+        events = tuple(self.subject.event(batch, lane, barrier.span) for barrier, lane in pair)
+        finding = Finding("barrier-divergence", message, skipped.span, hint, reached.span, events)
         self.by_line.setdefault((skipped.span.source, skipped.span.line), finding)
 
     def watch(self, statement: ir.Statement) -> Watcher | None:
@@ -77,6 +78,10 @@ class Divergence(Detector):
         weights = np.uint64(1) << np.arange(width, dtype=np.uint64)
         names_all = statement.members == ir.from_bits(ir.lane_mask(width), -1)
         key = span.source, span.line
+
+        def report(group: ThreadGroup, lane: int, message: str, hint: str) -> None:
+            events = (self.subject.event(group.batch, lane, span),)
+            self.by_line[key] = Finding("barrier-divergence", message, span, hint, None, events)
 
         def compare(group: ThreadGroup, *values: Value) -> None:
             if key in self.by_line:
@@ -89,7 +94,7 @@ class Divergence(Detector):
                     f"which the mask {number(bits(masks), at):#010x} of this warp "
                     "operation leaves out"
                 )
-                self.by_line[key] = Finding("barrier-divergence", message, span, _CALLER_HINT)
+                report(group, lanes[at], message, _CALLER_HINT)
                 return
             if len(lanes) == len(group.batch.lanes):
                 return
@@ -104,6 +109,6 @@ class Divergence(Detector):
                     f"a mask that names {self.subject.thread(group.batch, absent)}, which does "
                     "not reach it"
                 )
-                self.by_line[key] = Finding("barrier-divergence", message, span, _MEMBERS_HINT)
+                report(group, lane, message, _MEMBERS_HINT)
 
         return compare

@@ -112,7 +112,10 @@ class EarlyExits(Detector):
         message = (
             f"{thread} {cause}, and leaves its part of {name} uninitialized: {symptom.message}"
         )
-        return EarlyExit("barrier-divergence", message, span, hint, symptom.span, (symptom,))
+        events = self.subject.event(batch, first + writer, guard.span, phase=None), *symptom.events
+        return EarlyExit(
+            "barrier-divergence", message, span, hint, symptom.span, events, symptoms=(symptom,)
+        )
 
     def _writer(
         self, place: Hashable, batch: Batch, first: int, absent: Value, address: int

@@ -1,4 +1,4 @@
-"""Progress addresses back into the elements of arrays as the user declared them."""
+"""Turns addresses back into the elements of arrays as the user declared them."""
 
 from __future__ import annotations
 

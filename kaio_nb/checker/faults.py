@@ -11,7 +11,7 @@ from kaio_nb import ir
 from kaio_nb.analysis.dependence import CONTROL
 from kaio_nb.backends.messages import fault_error
 from kaio_nb.checker.detector import Detector, Site, Subject, is_visible
-from kaio_nb.checker.report import Finding
+from kaio_nb.checker.report import Event, Finding
 from kaio_nb.checker.taint import Taint
 from kaio_nb.passes.lowering.status import Record
 from kaio_nb.sim.observer import Watcher
@@ -43,7 +43,10 @@ class Faults(Detector):
         for record in sorted(self._lowest.values(), key=Record.rank):
             error, span = fault_error(record, self.subject.launch), record.site.span
             hint = _NEVER_VALID if span not in made and self._always_fails(record) else error.hint
-            finding = Finding(error.kind, f"{error.message}; {error.detail}", span, hint)
+            events = (Event(span, record.block, record.thread, faults=True),)
+            finding = Finding(
+                error.kind, f"{error.message}; {error.detail}", span, hint, None, events
+            )
             found.setdefault((span.source, span.line, error.kind, hint), finding)
         return list(found.values())
 
@@ -139,7 +142,8 @@ class Overflows(Detector):
                 if isinstance(statement, ir.Atomic) and type.size < 8:
                     wider = f"give {statement.access.buffer.name} 64-bit elements"
                 hint = f"{wider}; where wrapping is meant, as in a hash, use u{type.bits}"
-                self.by_line[key] = Finding("overflow", message, span, hint)
+                event = self.subject.event(group.batch, group.lanes[at], span, result=result)
+                self.by_line[key] = Finding("overflow", message, span, hint, None, (event,))
 
         return test
 

@@ -11,7 +11,7 @@ from kaio_nb.checker.causality import Repair
 from kaio_nb.checker.detector import Site, Subject, verb
 from kaio_nb.checker.idioms import Idioms
 from kaio_nb.checker.races import BLOCK, GRID, WARP, Handover, Race
-from kaio_nb.checker.report import Finding
+from kaio_nb.checker.report import Event, Finding
 
 _SCOPES = {WARP: "within a warp", BLOCK: "between warps", GRID: "between blocks"}
 _UNGUARDED = "where every thread reaches it"
@@ -41,7 +41,7 @@ def _rank(race: Race) -> tuple[int, bool, int, int]:
 
 def _finding(race: Race, subject: Subject, idioms: Idioms) -> Finding:
     first, second = race.first, race.second
-    element = subject.layouts[second.access.buffer].element(race.address)
+    element = subject.layouts[second.access.buffer].element(race.addresses[1])
     one, other = (thread_name(*t, subject.launch) for t in (race.first_thread, race.second_thread))
     alias = first.access.buffer.name
     through = "" if first.access.buffer is second.access.buffer else f" (through {alias})"
@@ -55,7 +55,14 @@ def _finding(race: Race, subject: Subject, idioms: Idioms) -> Finding:
             f". So {' and '.join(results)} can differ between backends and between runs, even if "
             "the result is right here"
         )
-    return Finding("race", message, second.span, _hint(race, subject, idioms), first.span)
+    threads = race.first_thread, race.second_thread
+    events = tuple(
+        Event(site.span, block, thread, site.access.buffer.name, verb(site), address)
+        for site, (thread, block), address in zip(
+            (first, second), threads, race.addresses, strict=True
+        )
+    )
+    return Finding("race", message, second.span, _hint(race, subject, idioms), first.span, events)
 
 
 def _hint(race: Race, subject: Subject, idioms: Idioms) -> str:

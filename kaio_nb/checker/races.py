@@ -39,13 +39,13 @@ class Handover:
 
 @dataclass(frozen=True)
 class Race:
-    """`scope` is the smallest group that holds both threads. `address` is the second access's."""
+    """`scope` is the smallest group that holds both threads. `addresses` are the accesses'."""
 
     first: Site
     second: Site
     first_thread: tuple[int, int]  # (thread, block)
     second_thread: tuple[int, int]
-    address: int
+    addresses: tuple[int, int]
     scope: int
     time: int
     handover: Callable[[], Handover | None]
@@ -404,6 +404,10 @@ class Races(Detector):
         some = ranked[:_SAMPLED_PAIRS]
         sides = [self._side(log, rows[some], source) for rows in (first, second) if causality]
 
+        def address(site: Site) -> int:
+            base = self._batch.memory[site.access.buffer].base
+            return offset % (1 << 32) if source.shared else offset - base
+
         def handover() -> Handover | None:
             if not (repair := causality and causality.repair(*sides)):
                 return None
@@ -414,9 +418,7 @@ class Races(Detector):
             site,
             divmod(int(log.thread[a]), stride)[::-1],
             divmod(int(log.thread[b]), stride)[::-1],
-            offset % (1 << 32)
-            if source.shared
-            else offset - self._batch.memory[site.access.buffer].base,
+            (address(self._sites[key[0]]), address(site)),
             scope,
             int(log.time[b]),
             handover,

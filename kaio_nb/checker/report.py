@@ -11,15 +11,52 @@ from kaio_nb.checker.trace import Trace
 from kaio_nb.support.source import Span
 
 
+@dataclass(frozen=True)
+class Event:
+    """One thread at one place, told apart from its other visits by whatever more is known.
+
+    With an `array`, it `verb`s the byte at `address` there, and at a breakpoint it "stops". `phase`
+    counts its block's barriers so far, and `result` is what the operation gives it.
+    """
+
+    span: Span
+    block: int
+    thread: int
+    array: str = ""
+    verb: str = ""
+    address: int = 0
+    phase: int | None = None
+    result: int | float | None = None
+    faults: bool = False
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A finding, played in the debugger: what threads did, and the `outcome` of that.
+
+    `table` has a row of headings, and then the variables of a few threads.
+    """
+
+    title: str
+    actions: tuple[str, ...]
+    table: tuple[tuple[str, ...], ...] = ()
+    outcome: str = ""
+
+
 @dataclass(frozen=True, repr=False)
 class Finding:
-    """One bug. `other` is the second place involved, such as the earlier access of a race."""
+    """One bug. `other` is the second place involved, such as the earlier access of a race.
+
+    The debugger finds it again by its `events`. A race has one of its `scenes` for each order.
+    """
 
     kind: str
     message: str
     span: Span
     hint: str = ""
     other: Span | None = None
+    events: tuple[Event, ...] = field(default=(), compare=False)
+    scenes: tuple[Scene, ...] = field(default=(), compare=False)
 
     @property
     def line(self) -> int:
@@ -99,6 +136,11 @@ class Report:
     def trace(self) -> Trace:
         """The data behind the pictures. Its shape may change between releases."""
         return self._trace()
+
+    @property
+    def stops(self) -> list[Finding]:
+        """What a user must see at each launch: the findings, and the note of a breakpoint."""
+        return [*self.findings, *(note for note in self.notes if note.kind == "breakpoint")]
 
     @property
     def verdict(self) -> str:

@@ -32,7 +32,6 @@ from kaio_nb.checker.races import Races
 from kaio_nb.checker.report import Counts, Finding, Report
 from kaio_nb.checker.shadow import TOO_LONG, Native, Suspect, Sweep, TooLarge, WholeLaunch, line_of
 from kaio_nb.checker.shuffles import Shuffles
-from kaio_nb.checker.snapshots import Snapshots
 from kaio_nb.checker.taint import LabelsNeeded, Taint
 from kaio_nb.checker.trace import Trace
 from kaio_nb.checker.unset import Unset
@@ -175,7 +174,7 @@ def _run(subject: Subject, limit: int | None, sample: Value | None, in_turn: boo
 
 def _nothing_ran(launch: Launch) -> Report:
     none = np.empty(0, np.int64)
-    trace = Trace(launch.grid, launch.block, none, True, none, none, (), (), (), 0)
+    trace = Trace(launch.grid, launch.block, none, True, none, none, (), ())
     summary = "The launch has no threads."
     return Report([], summary, True, 0, frozenset(), (), Counts(), lambda: trace, conclusive=True)
 
@@ -206,15 +205,12 @@ class _Run:
         self.races, self.unset = Races(subject, limit), Unset(subject, exits, self.taint)
         self.divergence, self.faults = Divergence(subject), Faults(subject)
         self.overflows, self.counters = Overflows(subject, self.taint), Counters(subject)
-        self.footprints, self.snapshots = (
-            Footprints(subject, self.counters),
-            Snapshots(subject, self.unset),
-        )
+        self.footprints = Footprints(subject, self.counters)
         self.notes = Notes(subject, self.footprints, self.taint)
         observer = Observers(
             *(self.races, exits, self.taint, self.unset, Shuffles(subject, self.taint)),
             *(self.divergence, self.faults, self.overflows),
-            *(self.notes, self.counters, self.footprints, self.snapshots, self.budget),
+            *(self.notes, self.counters, self.footprints, self.budget),
         )
         values = arguments(subject.function, subject.launch, Overlay(subject.function).attach)
         simulation = _Checking(Executable(subject.function, observer), subject.launch, values)
@@ -319,13 +315,12 @@ class _Run:
         is_swept = self.out_of_steps and not (self.stuck or self.halted or self.findings)
         is_conclusive = (self.complete or finished or is_swept) and not gap
         footprints, warps = self.footprints, self.counters.warps()
-        frames, barriers = tuple(self.snapshots.taken), self.snapshots.barriers
 
         def trace() -> Trace:
             idle = np.concatenate(footprints.idle)
             return Trace(
                 *(launch.grid, launch.block, blocks, finished, idle, footprints.idlest),
-                *(footprints.arrays(), warps, frames, barriers),
+                *(footprints.arrays(), warps),
             )
 
         return Report(

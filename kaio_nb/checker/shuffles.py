@@ -83,6 +83,6 @@ class Shuffles(Detector):
             message = f"{start}, so it gets its own value back, which a sum counts again: {use}"
             return Finding("absent-lane", message, shuffle.span, _NOTE_HINT, use.span)
         message = f"{start}, so what it gets is undefined: {use}"
-        return Finding(
-            "undefined-shuffle", message, shuffle.span, _HINT.format(" with a full mask"), use.span
-        )
+        hint = _HINT.format(" with a full mask")
+        events = (self.subject.event(use.batch, use.lane, shuffle.span, phase=None),)
+        return Finding("undefined-shuffle", message, shuffle.span, hint, use.span, events)

@@ -69,31 +69,11 @@ class WarpAccess:
 
 
 @dataclass(frozen=True)
-class Values:
-    """A shared array, or a variable with an element for each thread. `known` is false if unset."""
-
-    name: str
-    values: Value
-    known: Value
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The first block at a barrier, or with `line` 0 where it stopped."""
-
-    line: int
-    text: str
-    arrived: int
-    shared: tuple[Values, ...]
-    variables: tuple[Values, ...]
-
-
-@dataclass(frozen=True)
 class Trace:
     """`idle[n]` counts the threads of block `blocks[n]` that accessed no global or shared memory.
 
     `idlest` marks those threads in the block that has most. Unless `finished`, some checked threads
-    were not followed to their end. `barriers` counts those the first block passed, kept or not.
+    were not followed to their end.
     """
 
     grid: Dim3
@@ -104,5 +84,3 @@ class Trace:
     idlest: Value
     arrays: tuple[ArrayUse, ...]
     warps: tuple[WarpAccess, ...]
-    frames: tuple[Snapshot, ...]
-    barriers: int

@@ -140,7 +140,9 @@ class Unset(Detector):
         )
         if buffer.space == "local" and buffer.source_type and not buffer.source_type.shape:
             hint = "a local variable starts with an arbitrary value: set it where it is declared"
+        read = {"array": buffer.name, "verb": verb(site), "address": place, "phase": None}
+        events = (subject.event(use.batch, use.lane, site.span, **read),)
         if buffer.space != "shared" and use.what:
-            return Finding("uninitialized", f"{message}: {use}", site.span, hint, use.span)
-        finding = Finding("uninitialized", message, site.span, hint)
+            return Finding("uninitialized", f"{message}: {use}", site.span, hint, use.span, events)
+        finding = Finding("uninitialized", message, site.span, hint, None, events)
         return self._exits.explain(finding, buffer, use.batch, use.lane, place)

@@ -170,6 +170,7 @@ class Lowered:
     whose function has only its parameters. `max_threads` is the most that the source allows a
     block. `warnings` are those of another compiler, which a check passes on as notes. Where that
     compiler has optimised `function`, `as_written` makes the one to check, or raises CompileError.
+    `for_debugger` makes that one again, with every assignment to the user's variables.
     """
 
     function: ir.Function
@@ -179,6 +180,7 @@ class Lowered:
     max_threads: int | None = None
     warnings: tuple[tuple[Span, str], ...] = ()
     as_written: Callable[[], ir.Function] | None = None
+    for_debugger: Callable[[], ir.Function] | None = None
     unreadable: CompileError | None = None
     scratch: tuple[Parameter, ...] = ()
 

@@ -28,4 +28,4 @@ def source_type(dtype: np.dtype[Any], shape: tuple[int, ...] = ()) -> ir.SourceT
         return ir.SourceType(element.size * shape[0], element, shape[0])
     fields: Any = dtype.fields
     members = ((fields[name][1], name, source_type(dtype[name])) for name in dtype.names or ())
-    return ir.SourceType(dtype.itemsize, members=tuple(members))
+    return ir.SourceType(dtype.itemsize, members=tuple(members), of=ir.from_numpy(dtype))

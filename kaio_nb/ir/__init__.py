@@ -6,6 +6,7 @@
 
 from kaio_nb.ir.builder import Builder
 from kaio_nb.ir.nodes import (
+    BREAKPOINT,
     MAX_FIELDS,
     ArrayParam,
     Atomic,

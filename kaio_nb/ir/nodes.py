@@ -178,6 +178,9 @@ class Check:
     hint: str = ""
 
 
+BREAKPOINT: Text = ("breakpoint",)  # the text of a check that always holds, for the debugger
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class If:
     condition: Operand

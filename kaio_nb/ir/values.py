@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Literal
 
 from kaio_nb.ir.types import BF16, BOOL, F16, F32, F64, Scalar
-from kaio_nb.support.source import NOWHERE, Span
+from kaio_nb.support.source import NOWHERE, Lines, Span
 from kaio_nb.support.unguarded import dataclass
 
 Number = bool | int | float
@@ -46,18 +46,21 @@ Operand = Const | Temp
 class Slot:
     """A thread's variable, seen by the whole kernel. It has a name if the user wrote it.
 
-    Reading it before any write gives an arbitrary value.
+    Reading it before any write gives an arbitrary value. The debugger shows it only within its
+    `scope`, if it has one, and names what it points to if it `is_pointer`.
     """
 
     type: Scalar
     name: str = ""
+    scope: Lines | None = field(default=None, repr=False)
+    is_pointer: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class SourceType:
     """A C type: a number, an array of `count` of `element`, or `members` at their offsets.
 
-    What a pointer points to may be made `of` one type of number.
+    `of` is a number's type. What a pointer points to may be made `of` one type too.
     """
 
     size: int

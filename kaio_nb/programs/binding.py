@@ -97,7 +97,7 @@ class Shape:
         self.types: dict[str, list[ir.Scalar]] = {}
         for piece, role in zip(kernel.pieces, roles, strict=True):
             if isinstance(role, Into) and role.array != ir.HEAP:
-                type = piece.declared.of if piece.declared else None
+                type = piece.declared.of if piece.declared and piece.declared.is_pointer else None
                 if type is None or type.size == 1:
                     type = t.commonest_types.get((piece.position, piece.offset), type or ir.U8)
                 self.types.setdefault(role.array, []).append(type)
@@ -157,19 +157,24 @@ class BoundKernel:
         translation = self._shape.translation
         require_narrow_warps(specialisation, translation)
         function = self._read(translation, {}, specialisation)
-        is_library = self._shape.kernel.is_library
-        return Lowered(
-            function if self._strict is None else tolerant(function, self._strict),
-            as_written=None if is_library else partial(self._as_written, specialisation),
-        )
+        function = function if self._strict is None else tolerant(function, self._strict)
+        if self._shape.kernel.is_library:
+            return Lowered(function)
+        read = partial(self._as_written, specialisation)
+        return Lowered(function, as_written=partial(read, False), for_debugger=partial(read, True))
 
-    def _as_written(self, specialisation: Specialisation) -> ir.Function:
+    def _as_written(self, specialisation: Specialisation, for_debugger: bool) -> ir.Function:
         kernel = self._shape.kernel
-        code, symbol = kernel.module.as_written(kernel.symbol)
-        return self._read(*code.kernel(symbol, self._shape.translation, {}), specialisation)
+        code, symbol = kernel.module.as_written(kernel.symbol, for_debugger)
+        translation, declared = code.kernel(symbol, self._shape.translation, {})
+        return self._read(translation, declared, specialisation, for_debugger)
 
     def _read(
-        self, translation: Translation, declared: Mapping[Variable, Declared], types: Specialisation
+        self,
+        translation: Translation,
+        declared: Mapping[Variable, Declared],
+        types: Specialisation,
+        for_debugger: bool = False,
     ) -> ir.Function:
         shape = self._shape
         bound = EntryArguments(arguments=[{} for _ in translation.params], declared=declared)
@@ -205,4 +210,4 @@ class BoundKernel:
             else:
                 argument = role or numbers[piece.name]
             bound.arguments[piece.position][piece.offset] = argument
-        return annotated(translation.function(self.name, bound))
+        return annotated(translation.function(self.name, bound, for_debugger))

@@ -85,13 +85,14 @@ class DeviceModule:
         own = self._unoptimised_symbol(symbol)
         return self._unoptimised[0].needed(own) if own else set()
 
-    def as_written(self, symbol: str) -> tuple[Unoptimised, str]:
+    def as_written(self, symbol: str, for_debugger: bool) -> tuple[Unoptimised, str]:
         """The kernel's `-G` code, and its symbol there."""
         if (own := self._unoptimised_symbol(symbol)) is None:
             raise CompileError("its file could not be compiled without optimisation")
         text, variables = self._unoptimised
         program = text.program(own)
-        return Unoptimised(program, variables, self._files(program), self._unit.marks), own
+        files, marks = self._files(program), self._unit.marks
+        return Unoptimised(program, variables, files, marks, for_debugger), own
 
     def _files(self, program: Program) -> dict[str, Source]:
         found = {path: self._sources.get(os.path.abspath(path)) for path in program.files.values()}

@@ -15,7 +15,7 @@ from kaio_nb import ir
 from kaio_nb.arrays import device_array
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.backends.protocol import Program
-from kaio_nb.checker import DEFAULT_BUDGET, Finding, Report
+from kaio_nb.checker import DEFAULT_BUDGET, Report
 from kaio_nb.checker.shadow.footprints import Footprint
 from kaio_nb.frontends.protocol import Module
 from kaio_nb.frontends.ptx import heap
@@ -33,7 +33,7 @@ from kaio_nb.programs.memory import Allocation, Arena
 from kaio_nb.programs.runtime import Runtime
 from kaio_nb.programs.streams import Use
 from kaio_nb.programs.variables import Variables
-from kaio_nb.runtime import signatures
+from kaio_nb.runtime import debugging, signatures
 from kaio_nb.runtime.call import Call, plan
 from kaio_nb.runtime.specialiser import Specialiser
 from kaio_nb.support import background
@@ -204,7 +204,7 @@ class Launcher:
     def _check(self, f: Function, new: _Plan, site: Site) -> Report | None:
         gaps, report = self._rt.log.gaps, None
         try:
-            report = new.call.check(DEFAULT_BUDGET)
+            report = debugging.explained(new.call, new.call.check(DEFAULT_BUDGET))
         except (KernelError, MemoryError) as error:
             why = error.message if isinstance(error, KernelError) else "there is too little memory"
             gaps[f] = f"{f.kernel.name} was not checked: {why}."
@@ -232,8 +232,8 @@ class Launcher:
         return len(log.findings) > before
 
     def _fault(self, fault: KernelFault, failed: _Plan, site: Site) -> None:
-        rt, span = self._rt, fault.span or failed.call.kernel.definition.span
-        found = Finding(fault.kind, f"{fault.message}; {fault.detail}", span, fault.hint)
+        rt, found = self._rt, debugging.finding_of(fault, failed.call)
+        span = found.span
         rt.log.add(found := explained(found, failed.arguments, rt, site))
         codes = {"misaligned": Code.MisalignedAddress, "assertion": Code.LaunchFailure}
         rt.fault = codes.get(fault.kind, Code.IllegalAddress)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -128,6 +129,11 @@ class Compiled:
         return tuple(p.name for p in arrays if p.buffer in buffers)
 
     @cached_property
+    def has_breakpoint(self) -> bool:
+        checks = (s for s in ir.walk(self.function.body) if isinstance(s, ir.Check))
+        return any(check.text == ir.BREAKPOINT for check in checks)
+
+    @cached_property
     def alignments(self) -> dict[str, int]:
         """The arrays that are accessed in vectors, each with the bytes of its widest."""
         widest: dict[str, int] = {}
@@ -152,7 +158,15 @@ class Compiled:
         except CompileError as error:
             text = f"only the optimised code was checked, which can hide a bug: {error.message}"
             warnings = (*lowered.warnings, (error.span or NOWHERE, text))
-            return Compiled(replace(lowered, warnings=warnings, as_written=None))
+            return Compiled(replace(lowered, warnings=warnings, as_written=None, for_debugger=None))
+
+    @cached_property
+    def for_debugger(self) -> Compiled:
+        lowered = self.as_written.lowered
+        if lowered.for_debugger and not lowered.unreadable:
+            with contextlib.suppress(CompileError):
+                return Compiled(replace(lowered, function=lowered.for_debugger()))
+        return self.as_written
 
     def require_ir(self) -> None:
         """Raise the reason why the kernel could not be read, if it could not."""

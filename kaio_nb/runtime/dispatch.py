@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Number
 from typing import Any, cast
 
@@ -100,9 +101,13 @@ class Dispatcher(Specialiser):
                         return cached.launch(given, values, stream)
                     if hook.relaunch(cached, given, values, stream):
                         return None
-                except BaseException:
+                except BaseException as error:
                     if journal and hook is None:
                         journal.fail()
+                    if not self.is_library:
+                        context.explain(
+                            error, partial(plan, self, self.match(args, kwargs), *options)
+                        )
                     raise
             key = None  # it is cached already
         call = plan(self, self.match(args, kwargs), *options)
@@ -124,9 +129,10 @@ class Dispatcher(Specialiser):
             journal.launch(call)
         try:
             notes = call.run(wait=False).notes
-        except BaseException:
+        except BaseException as error:
             if journal:
                 journal.fail()
+                context.explain(error, lambda: call)
             raise
         for note in notes:
             print(f"{self.name}: {note}", file=sys.stderr)

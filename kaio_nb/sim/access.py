@@ -54,7 +54,7 @@ class AccessStep:
             if len(limit) > 1 or not _largest(at) < limit.item():
                 self._check(group)
                 break
-        address = self._address(registers)
+        address = self.address(registers)
         allocation = group.batch.memory[self.buffer]
         args = [registers[arg] for arg in self.args]
         room = allocation.high - allocation.low - self.type.size
@@ -84,7 +84,7 @@ class AccessStep:
         if not passed.all():
             group.batch.fail(group, self.statement, passed)
 
-    def _address(self, registers: list[Value]) -> Value:
+    def address(self, registers: list[Value]) -> Value:
         total = None
         for index, stride in self.terms:
             term = registers[index].astype(np.int64, copy=False)

@@ -53,7 +53,7 @@ class Copies(Allocation):
 
     def place(self, address: Value, lanes: Value) -> Value:
         """Where each lane's element is in `data`."""
-        starts = self._starts if len(lanes) == len(self._starts) else self._starts[lanes]
+        starts = self._starts if lanes.shape == self._starts.shape else self._starts[lanes]
         placed: Value = starts + address
         return placed
 

@@ -47,7 +47,7 @@ def run(simulation: Simulation) -> None:
             waiting = [batch for batch in waiting if not batch.run()]
 
 
-class _NobodyLeft(Exception):
+class NobodyLeft(Exception):
     """Every thread of the running group has been dropped."""
 
 
@@ -129,7 +129,7 @@ class Scheduler(Batch):
             try:
                 for step in segment.steps:
                     step(group)
-            except _NobodyLeft:
+            except NobodyLeft:
                 return
             if segment.leaves:
                 self._advanced = True
@@ -262,7 +262,7 @@ class Scheduler(Batch):
             passed = passed & (group.lanes < limit)
             self._drop_from(limit)
         if not passed.any():
-            raise _NobodyLeft
+            raise NobodyLeft
         group.keep(passed)
 
     def _drop_from(self, limit: int) -> None:

@@ -6,7 +6,7 @@ the IR says: at the end of an `If`, a `Block` or a loop.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kaio_nb import ir
@@ -45,8 +45,11 @@ class Segment:
         return self.next is None and not self.statements
 
 
-def lay_out(body: ir.Body, waits: Mapping[ir.Label, Wait]) -> list[Segment]:
-    layout = _Layout(waits)
+def lay_out(
+    body: ir.Body, waits: Mapping[ir.Label, Wait], cuts: Container[ir.Statement] = ()
+) -> list[Segment]:
+    """Each of `cuts` starts a segment."""
+    layout = _Layout(waits, cuts)
     layout.body(body)
     for segment in reversed(layout.segments):
         segment.next, segment.otherwise = _skip_empty(segment.next), _skip_empty(segment.otherwise)
@@ -61,13 +64,13 @@ def _skip_empty(segment: Segment | None) -> Segment | None:
     return segment
 
 
-def _is_warp_operation(s: ir.Statement) -> bool:
+def is_warp_operation(s: ir.Statement) -> bool:
     return isinstance(s, ir.Collective) or (isinstance(s, ir.Barrier) and s.scope == "warp")
 
 
 class _Layout:
-    def __init__(self, waits: Mapping[ir.Label, Wait]) -> None:
-        self.waits = waits
+    def __init__(self, waits: Mapping[ir.Label, Wait], cuts: Container[ir.Statement]) -> None:
+        self.waits, self.cuts = waits, cuts
         self.open = Segment()
         self.segments = [self.open]
         self.ends: dict[ir.Label, Segment] = {}
@@ -113,8 +116,10 @@ class _Layout:
                     self.open.control = s
                     self.enter(Segment())
                 case _:
-                    if self.waits and _is_warp_operation(s):
+                    if self.waits and is_warp_operation(s):
                         self.enter(Segment(reconverges=True))
+                    elif s in self.cuts:
+                        self.enter(Segment())
                     self.open.statements.append(s)
 
     def loop(self, s: ir.Loop | ir.For) -> None:
@@ -122,7 +127,7 @@ class _Layout:
         head, self.open.enters = Segment(), wait
         end = self.ends[s.label] = Segment(leaves=wait)
         latch = self.latches[s.label] = Segment(control=s, repeats=True, wait=wait)
-        latch.reconverges = bool(self.waits) and any(map(_is_warp_operation, ir.walk(s.body)))
+        latch.reconverges = bool(self.waits) and any(map(is_warp_operation, ir.walk(s.body)))
         if isinstance(s, ir.For):
             span, counter = replace(s.span, via=s.span.via or "range"), ir.Slot(s.index.type)
             self.open.statements.append(ir.Write(counter, s.start, span))

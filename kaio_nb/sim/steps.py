@@ -1,10 +1,10 @@
-"""Progress each statement into a step: a function that runs it for a group."""
+"""Turns each statement into a step: a function that runs it for a group."""
 
 from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -23,11 +23,16 @@ Step = Callable[[ThreadGroup], None]
 class Executable:
     """A kernel that is ready to run, for any launch."""
 
-    def __init__(self, function: ir.Function, observer: Observer | None = None) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        observer: Observer | None = None,
+        cuts: Container[ir.Statement] = (),
+    ) -> None:
         self.function = function
         self.observer = observer or Observer()
         self.waits = find_waits(function, every_loop=observer is not None)
-        self.segments = lay_out(function.body, self.waits)
+        self.segments = lay_out(function.body, self.waits, cuts)
         self.parameters = [value for value in function.layout() if isinstance(value, ir.Temp)]
         self.registers = Registers(self.segments, self.parameters)
         self.buffers = ir.buffers(function.body)

@@ -57,5 +57,17 @@ class Span:
         return f"  {self.line} | {line.expandtabs(4)}\n  {gutter} | {' ' * left}{'^' * width}"
 
 
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """From `first` to `last`, both included."""
+
+    source: Source
+    first: int
+    last: int
+
+    def __contains__(self, span: Span) -> bool:
+        return self.first <= span.line <= self.last and span.source == self.source
+
+
 _EXCERPT_WIDTH = 200
 NOWHERE = Span(Source(""), 0)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kaio_nb import ir
-from kaio_nb.measure.dry_run import replan
+from kaio_nb.runtime.call import replan
 from kaio_nb.sim.waiting import is_explicit
 from tools.mutation.schedules import Endless, Fault, Program, Schedule
 

@@ -149,9 +149,10 @@ def block_number(out: ir.Builder) -> ir.Operand:
     return out.cast(number, ir.U32)
 
 
-def with_fuel(function: ir.Function) -> ir.Function:
-    """A thread faults with `TOO_LONG` after as many loop iterations as a new last i32 says."""
-    limit, fuel = ir.Temp(ir.I32), ir.Slot(ir.I32)
+def with_fuel(function: ir.Function, fixed: ir.Const | None = None) -> ir.Function:
+    """A thread faults with `TOO_LONG` after as many loop iterations as an i32 says: the `fixed`
+    one, or else a new last parameter."""
+    limit, fuel = fixed or ir.Temp(ir.I32), ir.Slot(ir.I32)
 
     def change(s: ir.Statement) -> ir.Body | None:
         if not isinstance(s, (ir.Loop, ir.For)) or trip_count(s, math.inf) <= _SHORT_ITERATIONS:
@@ -162,4 +163,6 @@ def with_fuel(function: ir.Function) -> ir.Function:
         return (replace(s, body=out.body() + rewritten(s.body, change)),)
 
     body = (ir.Write(fuel, limit, ir.Builder().span), *rewritten(function.body, change))
+    if isinstance(limit, ir.Const):
+        return replace(function, body=body)
     return replace(function, params=(*function.params, ir.ScalarParam("fuel", limit)), body=body)

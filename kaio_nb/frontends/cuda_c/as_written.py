@@ -4,7 +4,7 @@ which a bug may have become a constant, and two threads' accesses a register."""
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from kaio_nb import ir
@@ -14,6 +14,7 @@ from kaio_nb.frontends.cuda_c.build import Build
 from kaio_nb.frontends.cuda_c.entry import Entry
 from kaio_nb.frontends.cuda_c.markers import TYPE_OF, Markers
 from kaio_nb.frontends.protocol import ArgumentType
+from kaio_nb.frontends.ptx.assignments import mark_assignments
 from kaio_nb.frontends.ptx.context import Context, Mark
 from kaio_nb.frontends.ptx.definition import Input, bind_arguments
 from kaio_nb.frontends.ptx.dwarf import SourceVariable, split_debug_info
@@ -37,9 +38,12 @@ class Unoptimised:
         variables: Sequence[SourceVariable],
         sources: Mapping[str, Source],
         marks: Sequence[Mark],
+        for_debugger: bool,
     ) -> None:
-        self._program, self._sources, self._marks = program, sources, marks
         own_files = Context(program, files=sources).sources
+        if for_debugger:
+            marks = mark_assignments(program, variables, own_files, marks)
+        self._program, self._sources, self._marks = program, sources, marks
         self._locals = prepare(program, variables, own_files)
         self._types: dict[tuple[str, int | None], ir.SourceType] = {}
         for v in variables:
@@ -72,17 +76,26 @@ class Unoptimised:
         return translation, declared
 
 
-_compiled: WeakKeyDictionary[Build, tuple[Unoptimised, Mapping[str, str]]] = WeakKeyDictionary()
+@dataclass
+class _Compilation:
+    """`read` has the code for the checker, and that for the debugger."""
+
+    marks: Sequence[Mark]
+    output: nvrtc.Output
+    read: dict[bool, Unoptimised] = field(default_factory=dict)
 
 
-def _compile(build: Build) -> tuple[Markers, nvrtc.Output]:
+_compiled: WeakKeyDictionary[Build, _Compilation] = WeakKeyDictionary()
+
+
+def _compile(build: Build) -> _Compilation:
     """The source has compiled once, so an error is the fault of a marker on its line."""
     skipped: set[tuple[Source, int]] = set()
     sources = build.selection.sources
     while True:
         markers = Markers(build.selection.device_code(), skipped)
         try:
-            return markers, build.unoptimised(markers.inserted)
+            return _Compilation(markers.marks, build.unoptimised(markers.inserted))
         except nvrtc.Rejected as rejection:
             places = (place for d in rejection.diagnostics for place in d.places)
             lines = {(sources[file], line) for file, line in places if file in sources}
@@ -100,18 +113,20 @@ def read_as_written(
     inputs: Sequence[Input],
     types: Sequence[ArgumentType],
     values: Mapping[Variable, Declared],
+    for_debugger: bool = False,
 ) -> ir.Function:
     if build not in _compiled:
-        markers, output = _compile(build)
-        text, variables = split_debug_info(output.code.decode(errors="replace"))
-        program = parse_program(Source(text, "NVRTC's PTX"))
-        code = Unoptimised(program, variables, build.selection.sources, markers.marks)
-        _compiled[build] = code, output.symbols
-    code, symbols = _compiled[build]
+        _compiled[build] = _compile(build)
+    made = _compiled[build]
+    if for_debugger not in made.read:
+        text, variables = split_debug_info(made.output.code.decode(errors="replace"))
+        program, sources = parse_program(Source(text, "NVRTC's PTX")), build.selection.sources
+        made.read[for_debugger] = Unoptimised(program, variables, sources, made.marks, for_debugger)
+    code, symbols = made.read[for_debugger], made.output.symbols
     assert entry.translation is not None
     translation, declared = code.kernel(symbols[entry.expression], entry.translation, values)
     bound = bind_arguments(translation, inputs, entry.storage, types, declared)
-    return annotated(translation.function(name, bound))
+    return annotated(translation.function(name, bound, for_debugger))
 
 
 def _identity(variable: Variable) -> tuple[str, Hashable]:

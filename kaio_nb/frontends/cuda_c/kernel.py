@@ -113,7 +113,8 @@ class CudaKernel:
         read = replace(read, function=function, constants=used, is_current=is_current)
         lines = partial(listing, build, entry.translation.entry.name, self.span)
         native = read.native and replace(read.native, image=build.image, lines=lines)
-        return replace(read, native=native, warnings=warnings, as_written=as_written)
+        read = replace(read, as_written=as_written, for_debugger=partial(as_written, True))
+        return replace(read, native=native, warnings=warnings)
 
     def _arguments(self, outside: Outside) -> dict[str, str | None]:
         """The template's arguments. None is to be deduced."""

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from kaio_nb import ir
 from kaio_nb.frontends.ptx.counting import count_loops
 from kaio_nb.frontends.ptx.machine import Machine
 
 
-def clean(m: Machine, body: ir.Body) -> ir.Body:
+def clean(m: Machine, body: ir.Body, for_debugger: bool) -> ir.Body:
     """Until here, a slot is read and written in any type of its size."""
-    body = _without_dead_code(body)
-    return _without_dead_code(count_loops(_Retyper(m, body).body(body), m.context.is_compiled))
+    body = _without_dead_code(body, for_debugger)
+    body = _Retyper(m, body).body(body)
+    return body if for_debugger else _without_dead_code(count_loops(body, m.context.is_compiled))
 
 
-def _without_dead_code(body: ir.Body) -> ir.Body:
+def _without_dead_code(body: ir.Body, keeps_names: bool = False) -> ir.Body:
     definitions: dict[ir.Operand, ir.Op | ir.Read] = {}
     writes: defaultdict[ir.Slot, list[ir.Operand]] = defaultdict(list)
     pending: list[ir.Operand] = []
     for s in ir.walk(body):
         if isinstance(s, (ir.Op, ir.Read)):
             definitions[s.dest] = s
-        elif isinstance(s, ir.Write):
+        elif isinstance(s, ir.Write) and not (keeps_names and s.slot.name):
             writes[s.slot].append(s.value)
         else:
             pending += ir.operands(s)
@@ -66,7 +68,7 @@ class _Retyper:
             elif isinstance(s, ir.Write) and isinstance(s.value, ir.Temp):
                 votes[s.slot][s.value.type] += 1
         self.slots = {
-            slot: ir.Slot(max(types, key=lambda t: (t.is_float, t.is_signed, types[t])), slot.name)
+            slot: replace(slot, type=max(types, key=lambda t: (t.is_float, t.is_signed, types[t])))
             for slot, types in votes.items()
         }
 
@@ -81,7 +83,7 @@ class _Retyper:
                 if isinstance(s, ir.Read):
                     self.replaced[s.dest] = m.retype(m.read(self.slots[s.slot]), s.dest.type)
                 elif isinstance(s, ir.Write):
-                    slot = self.slots[s.slot]
+                    slot = self.slots.get(s.slot, s.slot)
                     m.write(slot, m.retype(self.value(s.value), slot.type))
                 elif isinstance(s, ir.Op) and _keeps_bits(s):
                     self.replaced[s.dest] = m.retype(self.value(s.args[0]), s.dest.type)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kaio_nb import ir
 from kaio_nb.frontends.ptx.signature import Signature
 from kaio_nb.frontends.ptx.syntax import Place, Program
 from kaio_nb.support.errors import CompileError
@@ -30,13 +31,14 @@ class Unreadable(CompileError):
 class Mark:
     """What a marker in the PTX stands for: the variable `name`, or its subscripts by `indices`.
 
-    One in a macro has no `span`.
+    One in a macro has no `span`. An assignment's has the `slot` in which the debugger sees it.
     """
 
     name: str
     span: Span | None
     indices: tuple[str, ...] = ()
     is_shared: bool = False
+    slot: ir.Slot | None = None
 
 
 class Context:

@@ -127,9 +127,15 @@ def read_kernel(
         is_better = translation.context.is_compiled or translation.is_emulated
         has_more = storage or len(function.params) > len(bound.params)  # variables, or addresses
         native = native if is_better and translation.stands_alone and not has_more else None
-    max_threads = translation.entry.max_threads
+
+    def for_debugger() -> ir.Function:
+        again = bind_arguments(translation, inputs, storage, types, values.declared)
+        return translation.function(name, again, for_debugger=True)
+
     return Lowered(
-        function, values.used, values.is_current, native, max_threads, unreadable=unreadable
+        *(function, values.used, values.is_current, native, translation.entry.max_threads),
+        for_debugger=None if translation.context.is_compiled else for_debugger,
+        unreadable=unreadable,
     )
 
 

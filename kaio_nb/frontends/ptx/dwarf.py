@@ -12,18 +12,34 @@ from kaio_nb.ir import SourceType
 
 # The numbers are those of the DWARF 2 standard, chapter 7.
 _ARRAY, _CLASS, _PARAMETER, _MEMBER, _STRUCT, _UNION, _BASE_CLASS = 1, 2, 5, 13, 19, 23, 28
-_POINTERS, _VARIABLE = (15, 16, 31, 66), 52
+_POINTERS, _VARIABLE, _BLOCK, _INLINED, _FUNCTION = (15, 16, 31, 66), 52, 11, 29, 46
 _LOCATION, _NAME, _SIZE, _UPPER_BOUND, _ORIGIN, _COUNT, _OFFSET = 2, 3, 11, 47, 49, 55, 56
 _BIT_SIZE, _FILE, _ENCODING, _SPECIFICATION, _TYPE, _SYMBOL = 13, 58, 62, 71, 73, 0x2007
+_LOW_PC, _HIGH_PC, _LINE = 17, 18, 59
 _FLOAT, _SIGNED = 4, (5, 6)
 _HALVES = {"__half": ir.F16, "__nv_bfloat16": ir.BF16}
-_ADDRESS, _PLUS = 3, 35
+_ADDRESS, _PLUS, _REGISTER = 3, 35, 0x90
 _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 16: 4, 17: 1, 18: 2, 19: 4, 20: 8, 25: 0}
 _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}
 _STRING_FORM, _HEADER_BYTES = 8, 11
 
 _SECTION = re.compile(r"\.section\s+\.debug_(\w+)\s*\{([^}]*)\}")
 _DATA = re.compile(r"\.b(\d+) +(.*)")
+
+
+@dataclass(frozen=True)
+class Residence:
+    """Where a variable that is declared at `line` lives, if that is in registers of a `routine`.
+
+    `registers` has each label from which another holds it, with "" for one that always does.
+    It is in scope between the two labels of `scope`, which may be its routine's `outermost`.
+    """
+
+    routine: str
+    line: int
+    registers: tuple[tuple[str, str], ...]
+    scope: tuple[str, str]
+    outermost: bool
 
 
 @dataclass(frozen=True)
@@ -40,12 +56,14 @@ class SourceVariable:
     symbol: str = ""
     offset: int = 0
     function: str = ""
+    residence: Residence | None = None
 
 
 @dataclass(eq=False)
 class _Entry:
     tag: int
     attributes: dict[int, Any]
+    parent: _Entry | None = None
     children: list[_Entry] = field(default_factory=list)
 
 
@@ -82,7 +100,7 @@ class _Cursor:
 def split_debug_info(ptx: str) -> tuple[str, list[SourceVariable]]:
     """The text without its debugging sections, and the variables that they describe."""
     sections = dict(_SECTION.findall(ptx))
-    unit = _Unit(*(_assembled(sections.get(name, "")) for name in ("abbrev", "info")))
+    unit = _Unit(*(_assembled(sections.get(name, "")) for name in ("abbrev", "info", "loc")))
     return _SECTION.sub("", ptx), list(unit.variables())
 
 
@@ -99,7 +117,10 @@ def _assembled(text: str) -> list[int | str]:
 
 
 class _Unit:
-    def __init__(self, abbreviations: list[int | str], info: list[int | str]) -> None:
+    def __init__(
+        self, abbreviations: list[int | str], info: list[int | str], locations: list[int | str]
+    ) -> None:
+        self._locations = locations
         self._entries: dict[int, _Entry] = {}
         self._types: dict[int, SourceType] = {}
         layouts, cursor = {}, _Cursor(abbreviations)
@@ -114,7 +135,7 @@ class _Unit:
                 parents.pop()
                 continue
             tag, has_children, fields = layouts[code]
-            entry = _Entry(tag, {name: cursor.value(form) for name, form in fields})
+            entry = _Entry(tag, {name: cursor.value(form) for name, form in fields}, parents[-1])
             self._entries[start] = entry
             parents[-1].children.append(entry)
             parents += [entry] * has_children
@@ -127,7 +148,34 @@ class _Unit:
                 place = _place(entry.attributes.get(_LOCATION))
                 pointee = self._entries[type].attributes.get(_TYPE, 0) if type else 0
                 types = self._type(type), self._type(pointee)
-                yield SourceVariable(name or "", file, *types, *place, function)
+                residence = self._residence(entry)
+                yield SourceVariable(name or "", file, *types, *place, function, residence)
+
+    def _residence(self, entry: _Entry) -> Residence | None:
+        location, scopes = entry.attributes.get(_LOCATION), []
+        places = self._listed(location) if isinstance(location, str) else [("", location)]
+        registers = tuple((label, name) for label, place in places if (name := _register(place)))
+        outer = entry.parent
+        while outer and outer.tag in (_BLOCK, _INLINED):
+            scopes.append(outer)
+            outer = outer.parent
+        if not (registers and outer and outer.tag == _FUNCTION):
+            return None
+        ends = [*scopes, outer][0].attributes
+        return Residence(
+            self._get(outer, _SYMBOL) or self._get(outer, _NAME),
+            self._get(entry, _LINE) or 0,
+            registers,
+            (ends.get(_LOW_PC, ""), ends.get(_HIGH_PC, "")),
+            [scope.tag for scope in scopes] in ([], [_BLOCK]),
+        )
+
+    def _listed(self, reference: str) -> Iterator[tuple[str, object]]:
+        """The first label and the expression of each range, for such as `.debug_loc+133`."""
+        cursor = _Cursor(self._locations, int(reference.partition("+")[2] or 0))
+        while label := cursor.fixed(8):
+            cursor.fixed(8)
+            yield label, cursor.take(cursor.fixed(2))
 
     def _get(self, entry: _Entry, attribute: int) -> Any:
         """An inlined copy, or a definition, leaves out what its original or declaration has."""
@@ -137,8 +185,7 @@ class _Unit:
 
     def _type(self, reference: int) -> SourceType:
         if reference not in self._types:
-            entry = self._entries.get(reference)
-            self._types[reference] = self._read_type(entry) if entry else SourceType(0)
+            self._types[reference] = self._read_type(reference)
         return self._types[reference]
 
     def _number(self, reference: int) -> ir.Scalar | None:
@@ -159,10 +206,16 @@ class _Unit:
             return {4: ir.F32, 8: ir.F64}.get(given[_SIZE])
         return ir.integer(given[_SIZE], given[_ENCODING] in _SIGNED) if given[_SIZE] <= 8 else None
 
-    def _read_type(self, entry: _Entry) -> SourceType:
+    def _read_type(self, reference: int) -> SourceType:
+        if (entry := self._entries.get(reference)) is None:
+            return SourceType(0)
         given = entry.attributes
         if entry.tag in _POINTERS:
             return SourceType(8, is_pointer=True, of=self._number(given.get(_TYPE, 0)))
+        if given.get(_NAME) in _HALVES:
+            return SourceType(2, of=_HALVES[given[_NAME]])
+        if _ENCODING in given:
+            return SourceType(given[_SIZE], of=self._number(reference))
         if entry.tag in (_STRUCT, _CLASS, _UNION):
             parts = (c.attributes for c in entry.children if c.tag in (_MEMBER, _BASE_CLASS))
             members = tuple(
@@ -179,6 +232,15 @@ class _Unit:
             count = axis.attributes.get(_COUNT, axis.attributes.get(_UPPER_BOUND, -1) + 1)
             type = SourceType(count * type.size, type, count)
         return type
+
+
+def _register(location: object) -> str:
+    """NVIDIA's number for a register is the letters of its name."""
+    if not isinstance(location, list) or (cursor := _Cursor(location)).fixed(1) != _REGISTER:
+        return ""
+    number = cursor.leb128()
+    name = number.to_bytes(-(-number.bit_length() // 8), "big").decode(errors="replace")
+    return name if cursor.at == len(location) else ""  # or else it holds only a piece
 
 
 def _place(location: object) -> tuple[str, int]:

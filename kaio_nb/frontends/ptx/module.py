@@ -188,6 +188,10 @@ class SignedKernel:
 
     def _as_it_is(self, params: list[ir.Param], error: Unreadable) -> Lowered:
         """The layout is the entry's parameters, and the body is only there to number the sites."""
+        routines = self._translation.context.program.routines.values()
+        if any(r.name.startswith(signature.PREFIX) and r.body is None for r in routines):
+            hint = f"{error.hint}, and needs all the functions that `kernel.emit('ptx')` gives"
+            raise CompileError(error.message, error.span, hint) from None
         stated = {a.name: a for a in self._stated.arguments if isinstance(a, signature.Array)}
 
         def laid_out(param: ir.ArrayParam) -> ir.ArrayParam:

@@ -103,6 +103,17 @@ def _fill_in(m: Machine, variable: Variable) -> None:
         m.store(unresolved("generic", m.displace(start, at), ir.I64, 8), word)
 
 
+def _with_addresses(m: Machine, body: ir.Body) -> ir.Body:
+    """The address of each array `x` is kept in a variable `&x`, by which pointers are named.
+
+    What comes before is the reader's own work on addresses, and no line of the source.
+    """
+    regions, span = m.regions.by_pointer, replace(m.span, via="address")
+    end = 1 + max((at for at, s in enumerate(body) if ir.defined(s) in regions), default=-1)
+    writes = (ir.Write(ir.Slot(p.type, f"&{r.name}"), p, span) for p, r in regions.items())
+    return (*(replace(s, span=span) for s in body[:end]), *writes, *body[end:])
+
+
 def _with_prints(m: Machine, body: ir.Body) -> tuple[ir.Body, Facts]:
     if m.printfs:
         body = expand_printfs(m, body, Facts(body, m.regions))
@@ -284,7 +295,7 @@ class Translation:
                 return [variable for variable in named if m.variables.get(variable) in found]
         return []
 
-    def function(self, name: str, bound: EntryArguments) -> ir.Function:
+    def function(self, name: str, bound: EntryArguments, for_debugger: bool = False) -> ir.Function:
         try:
             m, body = self._with_unresolved_accesses(bound)
             for variable, region in m.variables.items():
@@ -305,7 +316,8 @@ class Translation:
                 facts = Facts(body, m.regions)
             function = ir.Function(name, tuple(params), (), source, wraps=True)
             temps = [value for value in function.layout() if isinstance(value, ir.Temp)]
-            body = clean(m, resolve(m, body, facts, temps))
+            body = resolve(m, body, facts, temps)
+            body = clean(m, _with_addresses(m, body) if for_debugger else body, for_debugger)
             body = body[:-1] if body and isinstance(body[-1], ir.Return) else body
             return check_members(replace(function, body=body))
         except RecursionError:

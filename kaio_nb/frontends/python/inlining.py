@@ -98,7 +98,7 @@ class Lowering(Statements):
         return self.constant(node, Frame(function.scope, path=node)) if node else None
 
     def enter(self, arguments: Mapping[str, Value]) -> None:
-        """Bind the parameters. One that is never assigned needs no slot."""
+        """Bind the parameters. One that is never assigned has a slot only for the debugger."""
         function = self.frame.function
         assert function is not None
         for name, value in arguments.items():
@@ -107,6 +107,8 @@ class Lowering(Statements):
             else:
                 if isinstance(value, Number) and not self.frame.placed_at:
                     christen(value.operand, name)
+                    if self.calls:
+                        self.variables.store(self.frame.place(name), value)
                 self.env[name] = self.named(value, name)
 
     def call_helper(

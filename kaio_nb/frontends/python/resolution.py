@@ -79,7 +79,8 @@ class Frame:
     placed_at: Span | None = None
 
     def place(self, name: str) -> Place:
-        return Place((self.path, name), "" if self.placed_at else name)
+        scope = self.function.lines if self.function and self.returns else None
+        return Place((self.path, name), "" if self.placed_at else name, scope)
 
     def is_local(self, name: str) -> bool:
         function = self.function
@@ -290,8 +291,14 @@ class Resolver(Emitter):
         notebook = [other for other in list(scope.namespace) if not other.startswith("_")]
         notebook = [other for other in notebook if not hasattr(builtins, other)]  # IPython's `open`
         names = [*own, *vocabulary.bare_names(), *scope.functions, *scope.statements, *notebook]
-        close = [] if self.failure else difflib.get_close_matches(name, names, n=1, cutoff=0.66)
-        hint = f"did you mean `{close[0]}`?" if close else "make it a parameter, or define it first"
+        close = [other for other in names if other != name and other.lower() == name.lower()]
+        if len(name) > 2:  # A shorter name is one letter away from too many others.
+            close += difflib.get_close_matches(name, names, n=1, cutoff=0.66)
+        hint = "make it a parameter, or define it first"
+        if close and not self.failure:
+            hint = f"did you mean `{close[0]}`?"
+        elif name.lower() in ("n", "size", "length"):
+            hint += "; the length of an array `x` is `len(x)`"
         return self.error(f"`{name}` is not defined", hint)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaio_nb.frontends.python import syntax
-from kaio_nb.support.source import Source, Span
+from kaio_nb.support.source import Lines, Source, Span
 
 MISSING = object()
 
@@ -78,6 +78,10 @@ class Function:
         whole = syntax.span_of(self.scope.source, self.node)
         start = whole.source.line(whole.line).find(self.name, whole.start + len("def"))
         return whole if start < 0 else Span(whole.source, whole.line, start, start + len(self.name))
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.scope.source, self.node.lineno, self.node.end_lineno or self.node.lineno)
 
     @cached_property
     def parameters(self) -> dict[str, tuple[ast.arg, ast.expr | None]]:

@@ -39,6 +39,7 @@ from kaio_nb.frontends.python.values import (
     describe,
     is_constant,
 )
+from kaio_nb.support.source import Lines
 
 
 class Place(NamedTuple):
@@ -46,9 +47,10 @@ class Place(NamedTuple):
 
     key: Hashable
     name: str = ""
+    scope: Lines | None = None
 
     def item(self, number: int) -> Place:
-        return Place((self.key, number), self.name and f"{self.name}_{number}")
+        return Place((self.key, number), self.name and f"{self.name}_{number}", self.scope)
 
 
 # A view's offset, shape and strides, with None for those that need a slot.
@@ -157,15 +159,18 @@ class Variables:
         return writes
 
     def _number_slots(self, place: Place, kind: Kind) -> list[ir.Slot]:
+        name, type = place.name, kind.type
         return [
-            self._slot((place.key, kind.type, part), kind.type, place.name and place.name + part)
+            self._slot((place.key, type, part), type, name and name + part, place.scope)
             for part in (("_real", "_imag") if kind.complex else ("",))
         ]
 
-    def _slot(self, key: Hashable, type: ir.Scalar, name: str = "") -> ir.Slot:
+    def _slot(
+        self, key: Hashable, type: ir.Scalar, name: str = "", scope: Lines | None = None
+    ) -> ir.Slot:
         slot = self._slots.get(key)
         if slot is None:
-            slot = self._slots[key] = ir.Slot(type, name)
+            slot = self._slots[key] = ir.Slot(type, name, scope)
         return slot
 
     def _store_array(self, place: Place, array: Array) -> None:
@@ -296,7 +301,8 @@ class Variables:
                     out += statements
             return tuple(out)
 
-        zeros = (ir.Write(slot, ir.const(slot.type, 0), cx.span) for slot in self._zeroed)
+        span = replace(cx.span, via="unset")
+        zeros = (ir.Write(slot, ir.const(slot.type, 0), span) for slot in self._zeroed)
         return (*zeros, *(rewrite(body) if converted else body))
 
 

@@ -6,9 +6,10 @@ from kaio_nb import ir
 from kaio_nb.frontends.ptx.context import Mark
 from kaio_nb.frontends.ptx.instructions.table import row
 from kaio_nb.frontends.ptx.machine import Machine
-from kaio_nb.frontends.ptx.syntax import Instruction, Operand, Register
+from kaio_nb.frontends.ptx.syntax import Immediate, Instruction, Operand, Register
 
 _ZERO = ir.const(ir.I64, 0)
+_BREAKPOINT_EVENT = 15
 
 
 def _number(m: Machine, operand: Operand) -> int:
@@ -31,6 +32,23 @@ def unset(m: Machine, i: Instruction) -> None:
     mark = _mark(m, _number(m, i.operands[1]))
     fresh = ir.Buffer(mark.name, "local", ir.I32, (1,), source_type=ir.SourceType(4))
     m.put(i.operands[0], m.load(ir.Access(m.marked.setdefault(mark, fresh), ir.I32, 4, _ZERO, ())))
+
+
+@row("kaio_assigned", operands=2)
+def assigned(m: Machine, i: Instruction) -> None:
+    """The variable now has the register's value. `assignments` puts these in."""
+    slot, register = _mark(m, _number(m, i.operands[0])).slot, i.operands[1]
+    assert slot and isinstance(register, Register) and register.type
+    value = m.get(register, register.type)
+    m.write(slot, (m.cast if value.type is ir.BOOL else m.resize)(value, slot.type))
+
+
+@row("brkpt", operands=0)
+@row("pmevent", operands=1)
+def breakpoint(m: Machine, i: Instruction) -> None:
+    """With no debugger a GPU stops at `brkpt`, so CUDA C's `breakpoint()` is a harmless event."""
+    if i.operands in ((), (Immediate(_BREAKPOINT_EVENT),)):
+        m.emit(ir.Check("assertion", ir.TRUE, ir.BREAKPOINT, m.span))
 
 
 @row("kaio_subscript", operands=4)

@@ -1,15 +1,19 @@
-"""`print`, and the text of messages."""
+"""`print`, `breakpoint`, and the text of messages."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from kaio_nb import ir
+from kaio_nb.frontends.python import arrays
 from kaio_nb.frontends.python.builtins.table import function
 from kaio_nb.frontends.python.emitter import Emitter
 from kaio_nb.frontends.python.promotion import POSITIONS
 from kaio_nb.frontends.python.values import (
     NONE,
+    ONE,
+    ZERO,
     Array,
     Complex,
     DType,
@@ -19,11 +23,13 @@ from kaio_nb.frontends.python.values import (
     Tuple,
     Value,
     describe,
+    index_const,
 )
 
 _SPACE, _NEWLINE = String((" ",)), String(("\n",))
 _PRINTF = re.compile(r"(%[-+ #0]*\d*(?:\.\d+)?[a-zA-Z%])")
 _WIDEST = 1000
+_PRINTED_ELEMENTS = 32, 8  # along an array's last axis, and along each of the others
 
 
 def text_of(cx: Emitter, value: Value, spec: str = "") -> ir.Text:
@@ -52,10 +58,12 @@ def text_of(cx: Emitter, value: Value, spec: str = "") -> ir.Text:
             return (str(value.kind),)
     if value == NONE:
         return ("None",)
-    hint = f"print one element, as in `{value.name}[i]`" if isinstance(value, Array) else ""
+    hint = ""
+    if isinstance(value, Array):
+        hint = f'give it to print by itself, as in `print("{value.name} =", {value.name})`'
     if describe(value).strip("`") in POSITIONS:
         hint = f"pick an axis, as in {describe(value)[:-1]}.x`"
-    raise cx.error(f"a kernel cannot print {describe(value)}", hint)
+    raise cx.error(f"a kernel cannot put {describe(value)} into text", hint)
 
 
 def _formatted(cx: Emitter, sample: object, spec: str, printf: bool = False) -> str:
@@ -99,8 +107,37 @@ def _print(
     text: list[str | ir.Field] = []
     for number, value in enumerate(values):
         text += text_of(cx, _SPACE if sep == NONE else sep) if number else ()
-        text += text_of(cx, value)
-    text += text_of(cx, _NEWLINE if end == NONE else end)
+        if isinstance(value, Array):
+            _emit(cx, text)
+            _print_array(cx, value, [])
+            text = []
+        else:
+            text += text_of(cx, value)
+    _emit(cx, [*text, *text_of(cx, _NEWLINE if end == NONE else end)])
+    return NONE
+
+
+def _print_array(cx: Emitter, array: Array, indices: list[arrays.Index]) -> None:
+    """As nested lists, with `...` in place of the end of a long axis."""
+    axis = len(indices)
+    if axis == array.ndim:
+        _emit(cx, list(text_of(cx, arrays.Element(cx, array, indices).load())))
+        return
+    index, length = ir.Temp(ir.I64), arrays.extent(cx, array, axis)
+    most = index_const(_PRINTED_ELEMENTS[axis < array.ndim - 1])
+    _emit(cx, ["["])
+    with cx.nested() as body:
+        with cx.when(cx.op("gt", index, 0)):
+            _emit(cx, [", "])
+        _print_array(cx, array, [*indices, arrays.Index(Number(index, plain=True))])
+    span, stop = replace(cx.span, via="print"), cx.fold("min", length, most)
+    cx.emit(ir.For(ir.Label(), index, ZERO, stop, ONE, tuple(body), span, direction=1))
+    with cx.when(cx.op("gt", length, most)):
+        _emit(cx, [", ..."])
+    _emit(cx, ["]"])
+
+
+def _emit(cx: Emitter, text: list[str | ir.Field]) -> None:
     pieces: list[list[str | ir.Field]] = [[]]
     fields = 0
     for part in text:
@@ -113,6 +150,11 @@ def _print(
             piece[-1] += part
         else:
             piece.append(part)
-    for piece in pieces:
+    for piece in filter(None, pieces):
         cx.emit(ir.Print(tuple(piece), cx.span))
+
+
+@function("breakpoint")
+def _breakpoint(cx: Emitter) -> Value:
+    cx.emit(ir.Check("assertion", ir.TRUE, ir.BREAKPOINT, cx.span))
     return NONE
