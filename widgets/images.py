@@ -18,6 +18,7 @@ from kaio_nb.cell.recording.fingerprint import Array
 from kaio_nb.cell.view import Preview, is_photograph
 
 from .markup import note_html
+from .pictures.drawing import plural
 
 Reals, Pixels = NDArray[np.float64], NDArray[np.uint8]
 
@@ -29,7 +30,7 @@ _LEVELS = 32
 _COLOUR_MAP = np.array(
     [(24, 28, 84), (40, 92, 160), (46, 160, 152), (158, 208, 96), (252, 236, 140)]
 )
-_NOT_FINITE, _STRIPES = (232, 48, 128), np.array([(255, 0, 255), (255, 255, 255)], np.uint8)
+_NOT_FINITE, _STRIPE = (232, 48, 128), (255, 0, 255)
 _ZOOM = "".join(f"<option value={n}>{n}\u00d7</option>" for n in (1, 2, 4, 8, 16))
 
 
@@ -74,7 +75,7 @@ class _Frame:
         """Of all the elements that each pixel stands for, so that a thin line is never lost."""
         for axis, starts in enumerate(self.starts):
             array = np.maximum.reduceat(array, starts, axis)
-        return array.max(axis=2) if array.ndim == 3 else array
+        return array
 
     def figure(self, title: str, png: bytes, key: str, attributes: str = "") -> str:
         return (
@@ -104,7 +105,8 @@ def images_html(view: Preview, full: bool) -> str:
         rows, columns = map(len, frame.starts)
         switches += f"<small>reduced to {columns}\u00d7{rows} pixels</small>"
     return (
-        f"<div class=kn-images><div class=kn-switches>{switches}</div>"
+        f'<div class="kn-images{" kn-reduced" * frame.is_reduced}">'
+        f"<div class=kn-switches>{switches}</div>"
         f"<div class=kn-figures>{' '.join(figures)}</div></div>"
     )
 
@@ -113,8 +115,10 @@ def _drawn(frame: _Frame, array: Array, unwritten: Array | None = None) -> tuple
     """A PNG and its key."""
     values = frame.sample(array)
     values = values[:, :, :3] if values.ndim == 3 else values
-    missed = np.zeros(values.shape[:2], bool) if unwritten is None else frame.largest(unwritten)
-    stripes = (np.add(*np.nonzero(missed)) // max(1, max(missed.shape) // 80) % 2).astype(np.uint8)
+    missed = np.zeros(values.shape[:2], bool)
+    if unwritten is not None:
+        missed = frame.largest(unwritten.all(axis=2) if unwritten.ndim == 3 else unwritten)
+    stripes = _stripes(missed)
     low, high = value_range(values[~missed])  # what no thread wrote may hold anything
     keys = [not_finite(values[~missed])]
     if is_photograph(array):
@@ -123,10 +127,10 @@ def _drawn(frame: _Frame, array: Array, unwritten: Array | None = None) -> tuple
         pixels, palette = (scaled(values, low, high) * 255).round().astype(np.uint8), b""
         if missed.any():
             pixels = pixels if pixels.ndim == 3 else np.dstack([pixels] * 3)
-            pixels[missed] = _STRIPES[stripes]
+            pixels[stripes] = _STRIPE
     else:
         pixels, palette = _heat(values, low, high)
-        pixels[missed] = _LEVELS + 1 + stripes
+        pixels[stripes] = _LEVELS + 1
         keys = [f"dark {low:.4g} to light {high:.4g}", keys[0] and f"{keys[0]} (pink)"]
     if unwritten is not None:
         keys.append(_unwritten_text(unwritten))
@@ -134,11 +138,23 @@ def _drawn(frame: _Frame, array: Array, unwritten: Array | None = None) -> tuple
 
 
 def _unwritten_text(unwritten: Array) -> str:
-    if unwritten.ndim == 2:
-        return f"no thread wrote the {np.count_nonzero(unwritten):,} striped pixels"
-    some = unwritten.any(axis=2)
-    part = "" if unwritten[some].all() else " in every channel"
-    return f"no thread wrote the {np.count_nonzero(some):,} striped pixels{part}"
+    channels = np.atleast_3d(unwritten)
+    whole = channels.all(axis=2)
+    count, partly = np.count_nonzero(whole), channels[~whole]
+    texts = [f"no thread wrote the {plural(count, 'pixel')} under pink stripes"] * bool(count)
+    if left := np.flatnonzero(partly.any(axis=0)).tolist():
+        pixels = plural(np.count_nonzero(partly.any(axis=1)), "other pixel" if count else "pixel")
+        texts.append(f"channel {' or '.join(map(str, left))} was not written in {pixels}")
+    return "; ".join(texts)
+
+
+def _stripes(missed: Array) -> Array:
+    """The picture shows between them. An outline keeps a thin or lone gap from being lost."""
+    diagonals = np.add(*np.indices(missed.shape, sparse=True)) // max(1, max(missed.shape) // 160)
+    around = np.pad(missed, 1)
+    inside = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+    stripes: Array = missed & ((diagonals % 5 == 0) | ~inside)
+    return stripes
 
 
 def _difference(frame: _Frame, old: Array, new: Array) -> tuple[bytes, str]:
@@ -170,7 +186,7 @@ def _heat(values: Reals, low: float, high: float) -> tuple[Pixels, bytes]:
     ramp = np.stack([np.interp(np.arange(_LEVELS), stops, c) for c in _COLOUR_MAP.T], axis=1)
     pixels = (scaled(values, low, high) * (_LEVELS - 1)).round().astype(np.uint8)
     pixels[~np.isfinite(values)] = _LEVELS
-    return pixels, np.vstack([ramp, _NOT_FINITE, _STRIPES]).astype(np.uint8).tobytes()
+    return pixels, np.vstack([ramp, _NOT_FINITE, _STRIPE]).astype(np.uint8).tobytes()
 
 
 def _png(pixels: Pixels, palette: bytes) -> bytes:

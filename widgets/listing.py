@@ -68,8 +68,8 @@ def code_html(
         hint = "Run the cell, or trust the notebook, to link lines to their instructions."
         hint = f"<div class=kn-hint><small>{hint}</small></div>"
     return (
-        f'{style}<div class=kn-code style="margin:8px 0">'
-        f'<div class=kn-panes style="display:flex;flex-wrap:wrap;gap:12px">{panes}</div>{hint}</div>'
+        f'{style}<div class=kn-code style="margin:8px 0"><div class=kn-panes '
+        f'style="display:flex;flex-wrap:wrap;gap:12px">{panes}</div>{hint}</div>'
     )
 
 
@@ -83,9 +83,11 @@ def abridged(listing: Listing) -> tuple[tuple[Line, ...], str]:
         end -= 1
     if end > MAX_LINES:
         return lines[:MAX_LINES], f"… and {len(lines) - MAX_LINES:,} more lines"
+    support = sum(not line.text.startswith("//") for line in lines[end:] if line.text)
     if len(lines) - end < _MIN_SUPPORT:
         return lines, ""
-    return lines[:end], f"… and {len(lines) - end} more lines, which only report errors and prints"
+    remark = f"Not shown: {support} lines that only handle errors, prints and interrupts."
+    return lines[:end], remark * bool(support)
 
 
 def target_label(name: str) -> str:

@@ -40,7 +40,7 @@ def saved_html(html: str, plain: str) -> str:
     return (
         f'<div class="jp-id-narrow kn-saved" style="display:block">{html}'
         f'<div class=kn-reopened style="display:none">{ASLEEP}</div></div>'
-        f'<pre style="display:none">{escape(plain, quote=False)}</pre>'
+        f'<pre style="display:none"><code>{escape(plain, quote=False)}</code></pre>'
     )
 
 

@@ -42,7 +42,7 @@ _SCALED = "~ marks a count that was scaled up from a sample of the blocks."
 _UNCOUNTED = "Counts are missing where a launch faults, or takes too long to simulate."
 _SPREAD = "Each time is a median, and about half of the runs were within the ± of it."
 _REMEMBERED = "These times were kept from an earlier run."
-_AFRESH = "To measure afresh, write `--retune` for `--tune`, or call a tuned kernel's `.tune(...)`."
+_AFRESH = "To measure afresh, change `--tune` to `--retune`, or call a tuned kernel's `.tune(...)`."
 _FILLS = {
     "compile": PALETTE[1], "pass": PALETTE[3], "copy": PALETTE[2], "launch": MIXED,
     "kernel": STRONG,

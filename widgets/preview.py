@@ -46,8 +46,8 @@ def table_text(array: Array) -> str:
 def preview_html(view: Preview, full: bool = False) -> str:
     return (
         '<div class=kn-result style="display:inline-block;vertical-align:top;max-width:100%;'
-        f'margin:6px 24px 0 0"><div><b>{escape(view.name)}</b> '
-        f"<small>{describe(view.array)} {escape(view.remark)}</small></div>{_body(view, full)}</div>"
+        f'margin:6px 24px 0 0"><div><b>{escape(view.name)}</b> <small>'
+        f"{describe(view.array)} {escape(view.remark)}</small></div>{_body(view, full)}</div>"
     )
 
 

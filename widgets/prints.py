@@ -25,5 +25,5 @@ def prints_html(text: str) -> str:
     return (
         f"<div><pre>{escape(ends_of(text))}</pre></div><details><summary>Show all "
         f"{len(text.splitlines()):,} lines <small>Each thread that reaches a print makes its own "
-        f"line. Put the print under an <code>if</code> for fewer.</small></summary>{whole}</details>"
+        f"line. For fewer, put it under an <code>if</code>.</small></summary>{whole}</details>"
     )

@@ -15,7 +15,7 @@ from kaio_nb.cell.line import normal
 from kaio_nb.cell.owners import Owner, arrays_among
 from kaio_nb.cell.parse import Options
 from kaio_nb.cell.view import Code, Settings
-from kaio_nb.codegen.listing import Listing
+from kaio_nb.codegen.listing import Line, Listing
 from kaio_nb.frontends.protocol import Module
 from kaio_nb.frontends.triton import STAGES
 from kaio_nb.runtime.call import Call
@@ -159,6 +159,8 @@ def exercise(bound: Bindings) -> tuple[Verdict, Callable[[], Planned]]:
     def case() -> Planned:
         call = plan_case(kernel, trial.case, options.backend or None)
         note = "This is the launch of the case that failed."
+        if any(not mismatch.writers.count.all() for mismatch in trial.mismatches):
+            note += " An element that no thread wrote may hold junk, such as nan."
         # The arrays are the exercise's, so the controls would have nothing to keep or undo.
         return _planned(call, replace(options, widgets=False), bound, [note] * (not verdict.passed))
 
@@ -191,7 +193,13 @@ def front_code(call: Call, options: Options) -> tuple[Code | None, list[str]]:
 
 
 def ptx_cell(options: Options, kernel: Specialiser, listing: Listing) -> str:
-    """Constants are compiled in, so only the bindings of arguments carry over."""
+    """Constants are compiled in, so only the bindings of arguments carry over.
+
+    The functions that follow the kernel only report, and the PTX reader knows them by name.
+    """
+    last = max(at for at, line in enumerate(listing.lines) if line.text and not line.check) + 1
+    signature = (line for line in listing.lines[last:] if line.text.startswith("// kaio_nb "))
+    listing = replace(listing, lines=(*listing.lines[:last], Line(""), *signature))
     passed = passed_names(kernel)
     bindings = {name: text for name, text in options.bindings.items() if name in passed}
     given = {n: v for n, v in options.given.items() if n not in ("lang", "entry", "show", "arch")}

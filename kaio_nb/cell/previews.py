@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from kaio_nb.cell.recording.fingerprint import Array
 from kaio_nb.cell.view import Preview, is_image, is_photograph
-from kaio_nb.runtime.call import Call
+from kaio_nb.runtime.call import Call, replan
 from kaio_nb.support.errors import KernelError
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Report
 
-_MOST_BYTES = 64 << 20  # of an image whose unwritten pixels are looked for
+_MOST_BYTES = 32 << 20  # of an image whose gaps are looked for, or that a device sends to be shown
 
 
 def previews(
@@ -53,9 +53,11 @@ def _base(call: Call, name: str, array: Array, before: Mapping[str, Any]) -> Pre
     from kaio_nb.measure.dry_run import read_arrays
 
     for other, given in call.arrays.items():
-        if other not in call.written and isinstance(given, np.ndarray) and not given.dtype.names:
+        is_near = isinstance(given, np.ndarray) or given.nbytes <= _MOST_BYTES
+        is_alike = given.shape[:2] == array.shape[:2] and not given.dtype.names
+        if other not in call.written and is_near and is_alike:
             given = np.asarray(before.get(other, given))
-            if given.shape[:2] == array.shape[:2] and is_photograph(given):
+            if is_photograph(given):
                 return Preview(f"{other}, the input", given)
     if name in before and name in read_arrays(call):
         return Preview(f"{name} before", np.asarray(before[name]))
@@ -66,8 +68,6 @@ def _unwritten(
     call: Call, name: str, array: Array, before: Mapping[str, Any], report: Report
 ) -> Array | None:
     """That takes another run, so it is only for a photograph or where the check has seen a gap."""
-    from kaio_nb.measure.dry_run import replan
-
     is_due = is_photograph(array) or any(note.kind == "unwritten" for note in report.notes)
     if not (is_due and name in before) or report.never_ends or array.nbytes > _MOST_BYTES:
         return None
@@ -81,9 +81,16 @@ def _unwritten(
         footprint = again.footprints()[name]
     except (KernelError, KeyError, MemoryError):
         return None
-    runs = np.concatenate([footprint.writes, footprint.atomics])
-    steps = zip(array.shape, again.arrays[name].strides, strict=True)
-    offsets = sum(np.ix_(*(np.arange(extent) * stride for extent, stride in steps)))[kept]  # type: ignore[index]
-    starts, ends = (np.searchsorted(np.sort(edge), offsets, "right") for edge in runs.T)
-    kept[kept.copy()] = starts == ends
+    for runs in (footprint.writes, footprint.atomics):
+        if len(runs):
+            kept &= ~_covered(runs, array.shape, again.arrays[name].strides)
     return kept if kept.any() else None
+
+
+def _covered(runs: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """Which elements start within those rising runs of bytes."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + 1
+    lengths = np.diff(np.clip(runs.ravel(), low, high), prepend=low, append=high)
+    is_inside = np.repeat(np.resize([False, True], len(lengths)), lengths)
+    return np.lib.stride_tricks.as_strided(is_inside[-low:], shape, strides)

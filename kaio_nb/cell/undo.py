@@ -105,7 +105,7 @@ def require_owners(
 def changed_since(names: str) -> LaunchError:
     return LaunchError(
         f"something has changed {names} since this cell ran, and this would wipe that out",
-        hint="reset it under the later cells first; or make the arrays anew, and run this cell again",
+        hint="use the later cells' Reset first; or make the arrays anew, and run this cell again",
     )
 
 

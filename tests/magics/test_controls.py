@@ -142,11 +142,68 @@ def test_compare_runs_every_available_backend(nb):
     np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
 
 
+def ptx_cell(controls):
+    controls.target.value = "ptx"
+    arguments = re.search('commandlinker-args="(.*?)"', controls.page.value)[1]
+    return json.loads(html.unescape(arguments))["args"]["text"]
+
+
+def test_the_ptx_to_edit_is_what_was_shown_and_still_faults_and_prints(nb, capsys):
+    nb.run("at = np.arange(1000)[::-1].copy()")
+    nb.run(
+        "%%kernel --grid 10 --block 100\ndef k(x, y, at):\n    v = x[at[global_idx.x]]\n"
+        "    while v >= 1:\n        v -= 1.5\n    y[global_idx.x] = v\n"
+        "    if global_idx.x == 0:\n        print('v is', v)"
+    )
+    cell = ptx_cell(nb.controls)
+    shown = "".join(page(nb.controls).partition("Edit this PTX")[0].split())
+    code = [line for line in cell.splitlines()[1:] if not line.startswith("// kaio_nb")]
+    assert "call" in cell and all("".join(line.split()) in shown for line in code)
+    nb.run("y[:] = 9")
+    capsys.readouterr()
+    nb.run(cell)
+    np.testing.assert_array_equal(nb.names["y"], (X[::-1] + 0.5) % 1.5 - 0.5)
+    assert capsys.readouterr().out == "v is 0.0\n"
+    nb.run("at[5] = 1000")
+    assert "x[1000] is out of bounds" in nb.attempt(cell).error.message
+    unreadable = cell.replace("    ret;", "    wgmma.fence.sync.aligned;\n    ret;", 1)
+    assert "emit('ptx')" in nb.attempt(unreadable).error.hint
+
+
+def test_a_scalar_has_a_control_and_its_line_gives_the_same(nb):
+    nb.saxpy()
+    nb.controls.numbers["a"].value = "a + 1"
+    line = line_of(nb.controls)
+    nb.controls.numbers["a"].value = ""
+    assert "a has no value" in page(nb.controls)
+    nb.controls.undo.click()
+    nb.saxpy(line)
+    np.testing.assert_array_equal(nb.names["y"], 3 * X + 1)
+
+
+def test_a_backend_that_cannot_run_is_marked(nb):
+    nb.saxpy()
+    labels = {name: label for label, name in nb.controls.backend.options}
+    for info in kaio_nb.backends():
+        if info.available or info.name in ("cuda", "hip"):
+            assert ("cannot run" in labels[info.name]) != info.available
+
+
+def test_a_lesson_shows_only_the_views_that_it_names(nb):
+    nb.run("%config KernelMagics.views = ['threads']")
+    text = re.sub("<style>.*?</style>|<[^>]*>", "", nb.saxpy().html)
+    assert "Which thread did what" in text
+    assert not re.search("PTX|[Ww]arp|Which block|Counts", text)
+    controls = nb.controls
+    assert list(controls.tabs.options) == ["Result", "What the threads did"]
+    shown = {widget for row in controls.root.children for widget in getattr(row, "children", ())}
+    assert controls.block in shown and not {controls.backend, controls.target} & shown
+    assert "st.global" in nb.saxpy("--show ptx").html
+
+
 def test_the_cell_that_edits_the_ptx_runs(nb):
     nb.saxpy("a=3")
-    nb.controls.target.value = "ptx"
-    arguments = re.search('commandlinker-args="(.*?)"', nb.controls.page.value)[1]
-    cell = json.loads(html.unescape(arguments))["args"]["text"]
+    cell = ptx_cell(nb.controls)
     assert cell.startswith("%%kernel a=3 --grid 4 --block 256\n")
     nb.run(cell)
     np.testing.assert_array_equal(nb.names["y"], 6 * X + 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kaio_nb import LaunchError
+from kaio_nb import CompileError, LaunchError
 from kaio_nb.cell.record import compare_cells
 
 STATEMENT = """
@@ -42,6 +42,17 @@ def test_the_verdict_comes_first_and_a_sound_run_gets_its_panel(
     assert "Double &lt;it&gt;" in ran.html
     assert sum("text/html" in output for output in ran.outputs) == outputs
     assert lesson.names["x"].shape == (1000,)
+
+
+def test_no_all_clear_stands_under_a_wrong_answer(lesson):
+    shown = str(lesson.run(CELL.format("", WRONG)).outputs)
+    assert "Not yet" in shown and "class=kn-good" not in shown and "No problems" not in shown
+
+
+def test_a_returned_result_is_pointed_at(lesson):
+    with pytest.raises(CompileError, match="returns a value, but a kernel cannot") as raised:
+        lesson.run(CELL.format("", "return 2 * x[i]"))
+    assert raised.value.line == 4 and "out[i] =" in raised.value.hint
 
 
 def test_nbval_compares_the_verdict(lesson):

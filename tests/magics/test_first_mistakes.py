@@ -49,7 +49,7 @@ def test_a_result_that_goes_nowhere_is_explained(nb):
     summed = nb.run("%%kernel\ndef k(x, a):\n    if global_idx.x < len(x): a += x[global_idx.x]")
     assert "writes no array" in summed.text
     assert "returns nothing" in nb.run("%%kernel\ndef k(x):\n    return x[global_idx.x]").text
-    assert "returns nothing" not in nb.run("%%kernel\ndef twice(v):\n    return 2 * v").text
+    assert "is a helper" in nb.run("%%kernel\ndef twice(v):\n    return 2 * v").text
 
 
 @pytest.mark.parametrize(
@@ -104,3 +104,26 @@ def test_the_block_that_is_suggested_fits_the_shared_array(nb, shape, index, blo
 
 def test_a_name_is_not_taken_for_one_that_ipython_adds(nb):
     assert "open" not in nb.attempt("%%kernel --block 1\ndef k(y):\n    y[0] = nope").error.hint
+
+
+@pytest.mark.parametrize(("name", "words"), [("n", "`len(x)`"), ("Y", "`y`?"), ("lenn", "`len`?")])
+def test_a_short_name_is_not_taken_for_a_slip_of_another(nb, name, words):
+    hint = nb.attempt(f"%%kernel --block 1\ndef k(y):\n    y[0] = {name}").error.hint
+    assert words in hint and "np" not in hint
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "fill.debug(y)",
+        "fill.launch(y)",
+        "kaio_nb.autotune(fill, {'block': [32, 64]})",
+        "kaio_nb.compare([fill], y)",
+        "kaio_nb.Exercise('', sizes={'n': [1]}, inputs={}, reference=x, block=1).check(fill)",
+        "%%kernel --block 1\ndef outer(y):\n    fill(y)",
+    ],
+)
+def test_any_use_of_a_kernel_whose_cell_broke_says_so(nb, use):
+    nb.run(f"%%kernel\n{FILL}import kaio_nb")
+    assert nb.attempt(f"%%kernel\n{FILL}(").error
+    assert "its cell failed to compile" in nb.attempt(use).error.message

@@ -94,3 +94,22 @@ def test_a_sampled_report_that_the_first_release_printed_passes(tmp_path):
     cell.outputs = [nbformat.v4.new_output("stream", name="stdout", text=text)]
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "printed.ipynb")
     assert nbval(["printed.ipynb"], "cpu", tmp_path) == [None]
+
+
+def test_folded_prints_are_compared_in_full_and_with_a_saved_stream(tmp_path):
+    from nbclient import NotebookClient
+    from nbformat.v4 import new_code_cell, new_notebook, new_output
+
+    source = "%%kernel --grid 4 --block 64 --quiet\ndef k():\n    print(global_idx.x)"
+    notebook = new_notebook(cells=[new_code_cell("%load_ext kaio_nb"), new_code_cell(source)])
+    NotebookClient(notebook).execute()
+    folded = notebook.cells[1]
+    assert "Show all 256 lines" in folded.outputs[0].data["text/html"]
+    stream, edited = copy.deepcopy(folded), copy.deepcopy(folded)
+    stream.id, edited.id = "stream", "edited"
+    stream.outputs[0] = new_output("stream", text="".join(f"{n}\n" for n in range(256)))
+    edited.source = source.replace("x)", "x + i64(global_idx.x == 130))")
+    notebook.cells += [stream, edited]
+    nbformat.write(notebook, tmp_path / "prints.ipynb")
+    *passed, failure = nbval(["prints.ipynb"], "sim", tmp_path)
+    assert passed == [None] * 3 and "stdout" in failure

@@ -9,6 +9,7 @@ from kaio_nb.magics.nbval_plugin import _separate
 from kaio_nb import LaunchError
 from kaio_nb.cell.record import MIME, compare_cells
 from kaio_nb.measure import benchmark, peaks
+from kaio_nb.measure.tuning import Trial, Tuning
 
 STRIDED = """
 def scale(x: f32[:], y: f32[:]):
@@ -133,3 +134,24 @@ def test_the_line_that_repeats_the_winner_can_be_run(nb, sent):
     nb.run("out[0] = 0")
     nb.run(f"{line}\n{body}")
     assert nb.names["out"][0] == 2
+
+
+def test_a_tuning_shows_its_spread_and_retune_measures_afresh(nb, sent):
+    is_remembered = []
+    for flag in ("--tune", "--tune", "--retune"):
+        sent.clear()
+        nb.saxpy(f"--block [40, 50] {flag}")
+        page = html_of(sent)
+        assert "±" in page and "--retune" in page and re.search(r"`%%kernel --block \d+`", page)
+        is_remembered.append("kept from an earlier run" in page)
+    assert is_remembered[1:] == [True, False]
+
+
+def test_times_whose_spreads_overlap_are_not_ranked():
+    times = {32: (1.0, 0.1), 64: (1.2, 0.15), 128: (2.0, 0.1)}
+    trials = tuple(Trial({"block": n}, seconds, spread=by) for n, (seconds, by) in times.items())
+    assert repr(Tuning("k", "cpu", "", trials)).splitlines()[1:] == [
+        "  block=32   1.00 s ± 100 ms  fastest",
+        "  block=64   1.20 s ± 150 ms  as fast, within the noise",
+        "  block=128  2.00 s ± 100 ms  2.00\u00d7 as long",
+    ]
