@@ -166,7 +166,7 @@ def test_counts_are_those_of_the_source():
 
 
 def test_what_only_the_optimiser_makes_readable_is_checked_with_a_note():
-    report, _ = check('if (n - n) asm("brkpt;"); y[0] = t;', "")
+    report, _ = check('if (n - n) asm("tcgen05.fence::before_thread_sync;"); y[0] = t;', "")
     assert [f.kind for f in report.findings] == ["race"]
     assert not is_as_written(report)
 

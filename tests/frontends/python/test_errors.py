@@ -43,7 +43,7 @@ MISTAKES = [
     ("return n", "return n", "cannot return a value"),
     ("for j in n: pass", "n", "range(...)"),
     ("for j in unroll(range(n)): pass", "unroll(range(n))", "compile time"),
-    ("print(a)", "print(a)", "one element"),
+    ("print((a, 1))", "print((a, 1))", "by itself"),
     ("print(f'{a[0]:d}')", "f'{a[0]:d}'", "format"),
     ("t = (1, 2); t[0] = 1", "t[0]", "cannot be changed"),
     ("a[0] = table[0]", "table[0]", "add it to the kernel's parameters"),
