@@ -83,6 +83,8 @@ def sides(torch: Any, case: Case, device: str = "cuda") -> tuple[Call, Call]:
 
 def compare(torch: Any, case: Case, ours: Any, theirs: Any) -> None:
     found, common = torch.from_dlpack(ours), torch.promote_types(theirs.dtype, torch.float64)
+    if found.dtype == torch.uint64:  # numpy's type for a sum of unsigned numbers, and not torch's
+        found = found.view(torch.int64)
     if (found.shape, found.dtype) != (theirs.shape, theirs.dtype):
         raise SystemExit(f"{case} gives {found.dtype} of shape {tuple(found.shape)}, unlike torch")
     error, size = (float(x.to(common).norm()) for x in (found.to(common) - theirs, theirs))

@@ -80,9 +80,9 @@ def _matmul(draw: _Draws) -> Case:
     elif kind == "vector":
         k, n = draw.size(16, 32768), draw.size(16, 32768)
         m, n = draw.choice(((1, n), (n, 1)))
-    elif draw.random() < 0.15:  # torch multiplies integers only in this type and such sizes
+    elif draw.random() < 0.15:  # torch multiplies integers only in this type, sizes and layout
         dtype, m, k, n = "int8", m // 8 * 8 + 24, k // 8 * 8 + 8, n // 8 * 8 + 8
-        right = Operand((k, n), draw.choice(("dense", "transposed")))
+        right = Operand((k, n), "transposed")
         return Case("matmul", "matmul", dtype, (Operand((m, k)), right))
     return Case("matmul", "matmul", dtype, _factors(draw, batch, m, k, n))
 

@@ -57,7 +57,7 @@ class Memory:
         self.may_be_unset = may_be_unset
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes three times as long to make
 class Pointer:
     """An array's base. Arrays in one alias group point into the same `Memory` object."""
 

@@ -16,7 +16,7 @@ from kaio_nb.ops.sizes import cdiv, power_of_two
 from kaio_nb.ops.sources import shows
 
 _WARP = 32
-_WIDEST_SUMS = 1024  # bytes in a row, beyond which they do not fit in registers
+_WIDEST_SUMS = 128  # more columns of f64 do not fit in registers
 
 
 class Plan(NamedTuple):
@@ -27,27 +27,28 @@ class Plan(NamedTuple):
     aligns: bool
 
 
-def _plan(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray) -> Plan | None:
+def _plan(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray, causal: bool) -> Plan | None:
     """None, where the tensor cores cannot do it."""
     backend, sm, size = job.backend, tiling.generation(job.backend), max(q.shape[3], v.shape[3])
     heads, length, processors = q.shape[0] * q.shape[1], q.shape[2], backend.limits.resident_blocks
-    is_large = length > 64 and heads * cdiv(length, 128) >= processors
     if q.itemsize == 2 and sm >= 80 and size <= (256 if sm == 90 else 128):
-        width = value_width = max(power_of_two(size), 64)
-        queries = 128 if is_large else 64
-        keys = (128 if width == 64 else 64) // (1 if sm == 90 else 2)
+        width = value_width = cdiv(size, 64) * 64
+        is_large = width > 64 and length > 64 and 3 * heads * cdiv(length, 128) >= 2 * processors
+        is_deep = width == 64 or (width == 128 and is_large and causal)
+        queries, keys = 64 << is_large, (64 if sm == 90 else 32) << (is_deep and sm == 90)
     elif q.itemsize > 2 and tiling.has_fast_doubles(backend) and size <= 256:
         width = cdiv(size, 32) * 32
-        value_width, keys = min(width, _WIDEST_SUMS // 8), 32 if width <= 64 else 16
-        fits = (64 + 4 * keys) * (width + 8) * q.itemsize <= backend.limits.shared_bytes
-        queries = min(power_of_two(max(length, 16)), 64 if fits else 16)
+        value_width, rows = min(width, _WIDEST_SUMS), backend.limits.shared_bytes // q.itemsize
+        rows //= width + 8  # that fit: the queries', and two tiles each of keys and values
+        # Two blocks with small tiles beat one with large ones.
+        keys = 8 if rows < 128 else 16 if rows < 192 or 256 <= rows < 384 else 32
+        queries = min(power_of_two(max(length, 16)), 64 if rows >= 64 + 4 * keys else 16)
     else:
         return None
     steps = cdiv(k.shape[2], keys)
     parts = min(2 * processors // (heads * cdiv(length, queries)), steps // 2, _WARP)
-    return Plan(
-        (queries, keys, width, value_width), parts if steps > 8 and parts > 2 else 1, steps > 2
-    )
+    is_split = parts > 2 and steps > (12 if q.itemsize == 2 else 6)
+    return Plan((queries, keys, width, value_width), parts if is_split else 1, k.shape[2] > 128)
 
 
 def _attend(
@@ -60,7 +61,7 @@ def _attend(
     causal: bool,
 ) -> None:
     rows, shares = math.prod(q.shape[:3]), cdiv(max(q.shape[3], v.shape[3]), _WARP)
-    plan = _plan(job, q, k, v) if scale > 0 and k.size else None
+    plan = _plan(job, q, k, v, causal) if scale > 0 and k.size else None
     if plan is None:
         job.launch(kernels.attention_by_rows, rows, _WARP, q, k, v, out, scale, causal, shares)
         return

@@ -7,13 +7,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.ops.axes import around
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job, dtype_name
 from kaio_nb.ops.kernels import fft as kernels
-from kaio_nb.ops.replay import replayed
-from kaio_nb.ops.sizes import cdiv, power_of_two, view
+from kaio_nb.ops.replay import replayed, table
+from kaio_nb.ops.sizes import cdiv, power_of_two, strided_view, view
 from kaio_nb.ops.sources import shows
 
 _RADICES = 13, 11, 9, 8, 7, 5, 4, 3, 2
@@ -22,27 +23,22 @@ _BLOCK = 128
 _HELD = 8  # about how many elements a thread holds
 _SECTOR = 32  # bytes
 _BRIEF_SIZE = 1 << 19  # up to so many elements, launches take longer than scattered accesses
+_SHORT, _LONG = 16, 1 << 14
 
 _EXAMPLE = """
-    x = np.random.default_rng(0).normal(size=(3, 240, 1)).astype(np.complex64)
-    out, passes = np.zeros_like(x), ((8, 1), (5, 8), (3, 40), (2, 120))
+    x = np.random.default_rng(0).normal(size=(3, 240, 1)).astype(np.float32)
+    roots = np.exp(-2j * np.pi * np.arange(240)[:, None] / 240).view(float).astype(np.float32)
+    out, passes = np.zeros((3, 240, 1, 2), np.float32), ((8, 1), (5, 8), (3, 40), (2, 120))
     fft_passes[2, 60, None, 4200](
-        x, out, 1, {sign}, 1.0, N=240, TEAM=30, LINES=2, PASSES=passes, ACROSS=False
+        x, out, roots, 240, 1, {flip}, 1.0, roots, roots,
+        T=np.complex64, N=240, TEAM=30, LINES=2, PASSES=passes,
     )
-    assert np.allclose(out, {expected}, atol=1e-4)
+    assert np.allclose(out.view(np.complex64)[..., 0], {expected}, atol=1e-4)
 """
-_ALL = (
-    kernels.fft_passes,
-    kernels.fft_by_chirps,
-    kernels.make_filter,
-    kernels.find_large_rows,
-    kernels.apply_chirp,
-    kernels.multiply_rows,
-    kernels.finish_chirp,
-)
+_ALL = kernels.fft_passes, kernels.fft_short_rows, kernels.fft_by_chirps
 
 
-@shows(*_ALL, example=_EXAMPLE.format(sign=-1, expected="np.fft.fft(x, axis=1)"))
+@shows(*_ALL, example=_EXAMPLE.format(flip=1.0, expected="np.fft.fft(x, axis=1)"))
 @replayed
 def fft(
     x: Any,
@@ -57,7 +53,7 @@ def fft(
     return _transform(Job("fft", backend, out, x=x), n, axis, norm, sign=-1)
 
 
-@shows(*_ALL, example=_EXAMPLE.format(sign=1, expected="240 * np.fft.ifft(x, axis=1)"))
+@shows(*_ALL, example=_EXAMPLE.format(flip=-1.0, expected="240 * np.fft.ifft(x, axis=1)"))
 @replayed
 def ifft(
     x: Any,
@@ -87,12 +83,22 @@ def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) 
     if not x.size:
         job.fill(result, 0)
     else:
-        lines, out = (
-            job.reshape(x, *around(x.shape, axis)),
-            view(result, *around(result.shape, axis)),
-        )
+        lines = job.reshape(x, *around(x.shape, axis))[:, :length]
+        out, scale = view(result, *around(result.shape, axis)), length ** -float(powers[norm])
         method = _stockham if math.prod(_radices(length)) == length else _bluestein
-        method(job, lines, out, sign, length ** -float(powers[norm]))
+        layers, n, width = lines.shape
+        rows = strided_view(lines.swapaxes(1, 2), layers * width, n, 1)
+        if (
+            width > 1
+            and out.size > _BRIEF_SIZE
+            and rows is not None
+            and rows.strides[1] == x.itemsize
+        ):
+            turned = job.empty((len(rows), length, 1), dtype)  # so that x is read along memory
+            method(job, rows, turned, sign, scale)
+            job.copy(view(turned, layers, width, length).swapaxes(1, 2), out)
+        else:
+            method(job, lines, out, sign, scale)
     return job.result(result)
 
 
@@ -100,8 +106,7 @@ def _radices(n: int) -> list[int]:
     """Those of the passes. They leave out any prime factor that is too large."""
     radices = []
     for radix in _RADICES:
-        # A team of at least four threads reads whole sectors.
-        while n % radix == 0 and not (radix == 8 and n < 32 and not radices):
+        while n % radix == 0:
             radices.append(radix)
             n //= radix
     return radices or [1]
@@ -117,91 +122,144 @@ def _team_bytes(n: int, out: DeviceArray) -> int:
     return (cdiv(n + n // 16, 16) * 16 + 2) * out.itemsize
 
 
+def _most_threads(job: Job, out: DeviceArray) -> int:
+    """Wider numbers take more registers."""
+    return job.backend.limits.threads * 8 // out.itemsize
+
+
 def _most_lines(job: Job, n: int, out: DeviceArray) -> int:
     """How many transforms of that length a block can hold."""
-    limits = job.backend.limits
-    threads = limits.threads * 8 // out.itemsize  # wider numbers take more registers
-    return min(threads // cdiv(n, _HELD), limits.shared_bytes // _team_bytes(n, out))
+    room = job.backend.limits.shared_bytes // _team_bytes(n, out)
+    return min(_most_threads(job, out) // cdiv(n, _HELD), room)
 
 
-def _lengths(job: Job, out: DeviceArray) -> list[int]:
-    """The factor of the length that each launch takes care of.
+def _fits_a_block(job: Job, n: int, out: DeviceArray) -> bool:
+    """Only a GPU gains enough to make up for compiling a kernel for each length."""
+    is_along = out.shape[2] == 1 or out.size <= _BRIEF_SIZE
+    wanted = 1 if is_along else _SECTOR // out.itemsize
+    return job.backend.is_gpu and _most_lines(job, n, out) >= wanted
 
-    Only a GPU gains enough from long ones to make up for compiling a kernel for each length.
-    """
-    n, radices = out.shape[1], _radices(out.shape[1])
+
+def _lengths(job: Job, n: int, out: DeviceArray) -> list[int]:
+    """The factor of the length that each launch takes care of."""
     if not job.backend.is_gpu:
-        return radices
-    if (out.shape[2] == 1 or out.size <= _BRIEF_SIZE) and _most_lines(job, n, out):
+        return _radices(n)
+    if _fits_a_block(job, n, out):
         return [n]
-    for count in itertools.count(1):
+    for count in itertools.count(2):
         lengths = [1] * count
-        for radix in radices:
+        for radix in _radices(n):
             lengths[lengths.index(min(lengths))] *= radix
         if _most_lines(job, max(lengths), out) * out.itemsize >= _SECTOR:
             break
     return lengths
 
 
-def _team(n: int) -> int:
-    """The size that leaves the fewest threads idle in the passes."""
-    radices = _radices(n)
-    teams = (cdiv(n, held) for held in range(_HELD, 2 * _HELD))
-    return min(teams, key=lambda team: sum(cdiv(n // r, team) * team * r for r in radices))
+def _team(n: int, most: int) -> int:
+    """The size that leaves few threads idle in the passes, and each with little code to run."""
+
+    def cost(team: int) -> float:
+        return team * float(sum(cdiv(n // radix, team) * radix for radix in _radices(n)) ** 1.4)
+
+    return min((team for held in range(4, 2 * _HELD) if (team := cdiv(n, held)) <= most), key=cost)
 
 
-def _stockham(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
-    lengths, done, applied = _lengths(job, out), 1, 1.0
+def _pairs(x: DeviceArray) -> DeviceArray:
+    """Complex numbers with an axis for their parts, if they are aligned as vectors must be."""
+    if x.dtype.kind != "c" or math.gcd(x._address, *x.strides) % x.itemsize:
+        return x
+    part = x.real.dtype
+    return x._view(0, (*x.shape, 2), (*x.strides, part.itemsize), part)
+
+
+def _roots(n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As `root` reads them."""
+    powers = np.r_[: kernels.FINE, : n : kernels.FINE] if n > _LONG else np.arange(n)
+    return np.asarray(np.exp(-2j * np.pi * powers / n), dtype)
+
+
+def _stockham(
+    job: Job,
+    x: DeviceArray,
+    out: DeviceArray,
+    sign: int,
+    scale: float,
+    factors: tuple[DeviceArray, DeviceArray, DeviceArray] | None = None,
+) -> None:
+    """`factors` are tables: one to multiply by first, one of a single 1, and one for the end."""
+    length = max(x.shape[1], out.shape[1])
+    roots, flip = _pairs(table(job.backend, _roots, length, out.dtype)), -float(sign)
+    lengths, done, applied = _lengths(job, length, out), 1, 1.0
+    across = len(lengths) > 1 or out.shape[2] > 1 or abs(x.strides[1]) > abs(x.strides[0])
+    if job.backend.is_gpu and length <= _SHORT and not across:
+        job.launch(
+            kernels.fft_short_rows,
+            *(cdiv(len(out), _BLOCK // 2), _BLOCK // 2, _pairs(x), _pairs(out), roots, flip, scale),
+            shared_bytes=_BLOCK // 2 * _team_bytes(length, out),
+            T=out.dtype.type, N=length, LINES=_BLOCK // 2, PASSES=_passes(length),
+        )  # fmt: skip
+        return
+    shape, (first, one, last) = (len(out), length, out.shape[2]), factors or (roots,) * 3
     for n in lengths:
-        is_last, team = done * n == out.shape[1], _team(n) if job.backend.is_gpu else 1
-        across = len(lengths) > 1 or out.shape[2] > 1 or abs(x.strides[1]) > abs(x.strides[0])
-        lines = max(_BLOCK // power_of_two(team), 2 * _SECTOR // out.itemsize if across else 1)
+        team, lines, is_last = 1, _BLOCK, done * n == length
         if job.backend.is_gpu:
-            lines = min(lines, power_of_two(_most_lines(job, n, out) + 1) // 2)
-        joined = out if is_last else job.empty(out.shape, out.dtype)
+            most = power_of_two(_most_lines(job, n, out) + 1) // 2
+            lines = min(2 * _SECTOR // out.itemsize if across else 1, most)
+            team = _team(n, _most_threads(job, out) // lines)
+            lines = min(max(_BLOCK // power_of_two(team), lines), most)
+        joined = out if is_last else job.empty(shape, out.dtype)
         so_far = scale if is_last else max(1 / power_of_two(done * n), scale)  # as in the kernel
         job.launch(
             kernels.fft_passes,
-            *(cdiv(out.size // n, lines), team * lines),
-            *(x, joined, done, sign, so_far / applied),
+            *(cdiv(math.prod(shape) // n, lines), team * lines),
+            *(_pairs(x), _pairs(joined), roots, length, done, flip, so_far / applied),
+            *(first if done == 1 else one, last if is_last else one),
             shared_bytes=lines * _team_bytes(n, out),
-            N=n,
-            TEAM=team,
-            LINES=lines,
-            PASSES=_passes(n),
-            ACROSS=across,
-        )
+            T=out.dtype.type, N=n, TEAM=team, LINES=lines, PASSES=_passes(n),
+            ACROSS=across, LONG=length > _LONG, FACTORS=factors is not None,
+        )  # fmt: skip
         x, done, applied = joined, done * n, so_far
 
 
+def _chirp(n: int, sign: int, factor: float, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Since 2jk = j**2 + k**2 - (k - j)**2, a transform is a product with this, a convolution with
+    its conjugate, and the product again. Whole turns are dropped first, to keep angles accurate."""
+    turns = np.arange(n, dtype=np.uint64) ** 2 % np.uint64(2 * n)
+    return np.asarray(factor * np.exp(sign * 1j * np.pi / n * turns), dtype)
+
+
+def _spectrum(n: int, m: int, sign: int, factor: float, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """That of what to convolve with, whose negative places wrap round to the end."""
+    chirp = _chirp(n, -sign, factor, np.dtype(complex))
+    return np.fft.fft(np.concatenate([chirp, np.zeros(m - 2 * n + 1), chirp[:0:-1]])).astype(dtype)
+
+
 def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
-    n, rows = out.shape[1], out.size // out.shape[1]
+    """Each step keeps the sum of squares from growing, so that only the result can overflow."""
+    n = out.shape[1]
     m = power_of_two(2 * n)
-    if job.backend.is_gpu and _most_lines(job, m, out):
-        lines = cdiv(_BLOCK * _HELD, m)
-        # Each team transforms the filter, so it takes several rows if there are enough to go round.
-        rounds = min(cdiv(rows * m, 1 << 21), 8)
+    if not (in_block := _fits_a_block(job, m, out)):
+        m = min(size for size in (m * 5 // 8, m * 6 // 8, m) if size >= 2 * n - 1)
+    unit = 1 / power_of_two(math.isqrt(m - 1) + 1)
+    before, spectrum, after, one = (
+        _pairs(table(job.backend, *arguments, out.dtype))
+        for arguments in (
+            (_chirp, n, sign, 1 / 4),
+            (_spectrum, n, m, sign, unit),
+            (_chirp, n, sign, 4 / m / unit**3),
+            (_roots, 1),
+        )
+    )
+    if in_block:
+        lines, roots = cdiv(_BLOCK * _HELD, m), _pairs(table(job.backend, _roots, m, out.dtype))
         job.launch(
             kernels.fft_by_chirps,
-            *(cdiv(rows, lines * rounds), lines * m // _HELD),
-            *(x, out, sign, scale, rounds),
+            *(cdiv(out.size // n, lines), lines * m // _HELD),
+            *(_pairs(x), _pairs(out), roots, before, spectrum, after, scale * unit, unit),
             shared_bytes=lines * _team_bytes(m, out),
-            N=m,
-            LINES=lines,
-            PASSES=_passes(m),
-        )
+            T=out.dtype.type, N=m, LINES=lines, PASSES=_passes(m),
+        )  # fmt: skip
         return
-    m = min(size for size in (m * 5 // 8, m * 6 // 8, m) if size >= 2 * n - 1)
-    signal, spectrum = (job.empty((rows + 1, m), out.dtype) for _ in range(2))
-    is_large = job.empty((rows,), np.int32)
-    _each(job, kernels.make_filter, max(m, rows), signal, is_large, n, sign)
-    _each(job, kernels.find_large_rows, out.size, x, is_large, out)
-    _each(job, kernels.apply_chirp, rows * m, x, is_large, signal, n, sign)
-    _stockham(job, view(signal, rows + 1, m, 1), view(spectrum, rows + 1, m, 1), -1, 1.0)
-    _each(job, kernels.multiply_rows, rows * m, spectrum)
-    _stockham(job, view(spectrum, rows, m, 1), view(signal, rows, m, 1), 1, 1 / m)
-    _each(job, kernels.finish_chirp, out.size, x, is_large, signal, out, sign, scale)
-
-
-def _each(job: Job, kernel: Any, threads: int, *args: Any) -> None:
-    job.launch(kernel, cdiv(threads, _BLOCK), _BLOCK, *args)
+    product = job.empty((len(out), m, out.shape[2]), out.dtype)
+    _stockham(job, x, product, -1, scale * unit, (before, one, spectrum))
+    _stockham(job, product, out, 1, unit, (one, one, after))

@@ -94,7 +94,8 @@ def _launch(job: Job, plan: Plan, a: DeviceArray, b: DeviceArray, out: DeviceArr
     flips = tiling.flips(plan, a, b)
     a, b = (x.swapaxes(1, 2) if flip else x for x, flip in zip((a, b), flips, strict=True))
     a, b = (job.aligned(x) if plan.aligns else x for x in (a, b))
-    length = min(vector_length(out.shape[2], out), 4) if way == "threads" and not flips[1] else 1
+    is_wide = vector_length(out.shape[2], out) >= 4 and not (way == "threads" and flips[1])
+    length = 4 if is_wide else 1
     constants = {"way": way, "tile": tile, "flips": flips, "V": length}
     job.launch(kernels.matmul, grid, plan.threads, a, b, out, checked=False, **constants)
 

@@ -46,10 +46,8 @@ def reduce(
             reduce_rows(job, x[:, :, 0], totals[:, :, 0], *arguments, **constants)
         else:
             constants |= {"V": length, "BOOLS": x.dtype.kind == "b"}
-            space, arrays = _strips(job, x, chunk, length), (as_numbers(x), totals)
-            job.tune(
-                kernels.reduce_columns, _column_blocks, space, *arrays, *arguments, **constants
-            )
+            arrays = as_numbers(x), totals
+            _by_strips(job, kernels.reduce_columns, x, chunk, *arrays, *arguments, **constants)
         if is_last:
             return
         x, spilled = view(totals, 1, totals.size, 1) if out.size == 1 else totals, spills
@@ -79,9 +77,9 @@ def reduce_rows(
     **constants: Any,
 ) -> None:
     length = vector_length(0 if chunk >= 64 else chunk, x)
-    space, arguments = _teams(job, out.size, chunk, length), (out, spilled, spills, chunk, count)
+    arguments = as_numbers(x), out, spilled, spills, chunk, count
     constants |= {"V": length, "BOOLS": x.dtype.kind == "b"}
-    job.tune(kernels.reduce_rows, _row_blocks, space, as_numbers(x), *arguments, **constants)
+    _by_teams(job, kernels.reduce_rows, out.size, chunk, *arguments, **constants)
 
 
 def find(job: Job, x: DeviceArray, out: DeviceArray, better: Any) -> None:
@@ -98,12 +96,12 @@ def find(job: Job, x: DeviceArray, out: DeviceArray, better: Any) -> None:
         if width == 1:
             rows = [as_numbers(array)[:, :, 0] for array in arrays]
             length = vector_length(n, rows[0])
-            space = _teams(job, values.size, chunk, length)
             constants = {"better": better, "T": kind, "V": length, "BOOLS": x.dtype.kind == "b"}
-            job.tune(kernels.find_in_rows, _find_blocks, space, *rows, chunk, **constants)
+            _by_teams(job, kernels.find_in_rows, values.size, chunk, *rows, chunk, **constants)
         else:
-            space, constants = _strips(job, x, chunk, 1), {"better": better, "T": kind}
-            job.tune(kernels.find_in_columns, _find_strips, space, *arrays, chunk, **constants)
+            _by_strips(
+                job, kernels.find_in_columns, x, chunk, *arrays, chunk, better=better, T=kind
+            )
         if chunk >= n:
             return
         x, before = values, places
@@ -123,23 +121,15 @@ def _is_brief(job: Job, x: DeviceArray) -> bool:
     return job.backend.is_gpu and x.nbytes <= _BRIEF_BYTES
 
 
-def _teams(job: Job, count: int, chunk: int, length: int) -> list[dict[str, Any]]:
-    """The sizes of team to choose from, for `count` chunks in vectors of that `length`."""
-    if job.on_cpu:
-        teams = [32 if chunk >= 32 else 1]
-    else:
+def _by_teams(job: Job, kernel: Any, count: int, chunk: int, *args: Any, **constants: Any) -> None:
+    """Launch a team for each of `count` chunks, in which a thread takes about eight vectors."""
+    team = 32 if chunk >= 32 else 1
+    if not job.on_cpu:
         is_few = job.backend.is_gpu and count < _BLOCK
         most = min(job.backend.limits.threads, 1024) if is_few else _BLOCK
-        teams = [min(power_of_two(cdiv(chunk, length * steps)), most) for steps in (8, 4, 32)]
-    return [{"block": max(team, _BLOCK), "TEAM": team} for team in dict.fromkeys(teams)]
-
-
-def _row_blocks(out: DeviceArray, TEAM: int, block: int) -> int:
-    return cdiv(out.size * TEAM, block)
-
-
-def _find_blocks(values: DeviceArray, TEAM: int, block: int) -> int:
-    return _row_blocks(values, TEAM, block)
+        team = min(power_of_two(cdiv(chunk, 8 * constants["V"])), most)
+    block = max(team, _BLOCK)
+    job.launch(kernel, cdiv(count * team, block), block, *args, TEAM=team, **constants)
 
 
 def _column_chunk(job: Job, x: DeviceArray, length: int) -> int:
@@ -157,21 +147,14 @@ def _narrowest(x: DeviceArray, length: int) -> int:
     return min(cdiv(_SECTOR, length * x.itemsize), power_of_two(x.shape[2] // length))
 
 
-def _strips(job: Job, x: DeviceArray, chunk: int, length: int) -> list[dict[str, Any]]:
-    """The shapes of block to choose from. With little data, narrow ones keep the loops short."""
-    widths = [32] if job.on_cpu else [32, 16, 64] if chunk >= 8 else [_BLOCK]
+def _by_strips(
+    job: Job, kernel: Any, x: DeviceArray, chunk: int, *args: Any, **constants: Any
+) -> None:
+    """Launch a block for each strip of a chunk. With little data, narrow ones keep loops short."""
+    (layers, n, width), length = x.shape, constants.get("V", 1)
+    across = 32 if job.on_cpu or chunk >= 8 else _BLOCK
     if _is_brief(job, x):
-        widths = [max(_BLOCK // power_of_two(cdiv(chunk, 8)), _narrowest(x, length))]
-    across = power_of_two(x.shape[2] // length)
-    return [
-        {"block": _BLOCK, "ACROSS": width, "DOWN": _BLOCK // width}
-        for width in dict.fromkeys(min(width, across) for width in widths)
-    ]
-
-
-def _column_blocks(out: DeviceArray, ACROSS: int, V: int) -> int:
-    return out.shape[0] * out.shape[1] * cdiv(out.shape[2], ACROSS * V)
-
-
-def _find_strips(values: DeviceArray, ACROSS: int) -> int:
-    return _column_blocks(values, ACROSS, 1)
+        across = max(_BLOCK // power_of_two(cdiv(chunk, 8)), _narrowest(x, length))
+    across = min(across, power_of_two(width // length))
+    grid = layers * cdiv(n, chunk) * cdiv(width, across * length)
+    job.launch(kernel, grid, _BLOCK, *args, ACROSS=across, DOWN=_BLOCK // across, **constants)

@@ -14,9 +14,7 @@ from kaio_nb.ops.sizes import cdiv, power_of_two, strided_view, vector_length
 from kaio_nb.ops.sources import shows
 
 _MOST_REGISTERS = 32  # for a thread's share of a row
-_MOST_SCATTERED = (
-    1 << 20
-)  # elements. A GPU reads so few across memory sooner than it transposes them
+_MOST_SCATTERED = 1 << 20  # elements: a GPU reads so few across memory before it can transpose them
 _SOFTMAX = kernels.softmax_rows, kernels.softmax_long_rows
 _NORMALISE = kernels.normalise_rows, kernels.normalise_long_rows
 
@@ -135,17 +133,12 @@ def _launch(
     arrays = x, *(arg for arg in args if isinstance(arg, DeviceArray))
     finds_vectors = pair is _SOFTMAX and not fits and all(array._is_dense() for array in arrays)
     length = vector_length(0 if finds_vectors else n, *arrays)
+    team = 32 if job.on_cpu else most
     if fits:
-        teams = [min(power_of_two(cdiv(n, share)), most) for share in (16, 8, 32)]
-    else:
-        teams = [32] if job.on_cpu else [most, most // 2, most // 4]
-    space = [
-        {"block": max(team, 128), "TEAM": team}
-        | ({"STEPS": cdiv(n, team * length)} if fits else {})
-        for team in dict.fromkeys(teams)
-    ]
-    job.tune(pair[not fits], _blocks, space, x, *args, T=kind, V=length, **constants)
-
-
-def _blocks(x: DeviceArray, TEAM: int, block: int) -> int:
-    return cdiv(x.size // x.shape[-1] * TEAM, block)
+        # Even a short row has threads side by side, and one warp needs no barrier.
+        team = min(max(power_of_two(cdiv(n, 16)), min(power_of_two(cdiv(n, 4 * length)), 8)), most)
+        team = 32 if team == 64 and x.itemsize == 2 and length > 1 else team
+        constants["STEPS"] = cdiv(n, team * length)
+    block = max(team, 128)
+    grid = cdiv(x.size // n * team, block)
+    job.launch(pair[not fits], grid, block, x, *args, T=kind, TEAM=team, V=length, **constants)

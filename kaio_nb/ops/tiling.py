@@ -98,34 +98,40 @@ def plans(backend: Backend, product: Product) -> Iterator[Plan]:
         return
     count, m, k, n = product.sizes
     way, tiles = _tiles(backend, product.a)
-    shapes = [Plan(way, tile, swaps=way == "threads" and n < min(m, 64)) for tile in tiles]
+    shapes = [Plan(way, tile) for tile in tiles]
+    if way == "threads" and n < min(m, 64) and backend.is_gpu:
+        shapes += [plan._replace(swaps=True) for plan in shapes]
     if generation(backend) >= 80:
         shapes += [plan._replace(aligns=True) for plan in shapes]
     if backend.is_gpu or min(m, n) <= 4:
-        shapes += _teams(product.swapped if n < m else product, swaps=n < m)
+        shapes += [*_teams(product, swaps=False), *_teams(product.swapped, swaps=True)]
     for plan in shapes:
         yield plan
         blocks = plan.blocks(count, *((n, m) if plan.swaps else (m, n)))
-        for each in (1, 2, 4) if backend.is_gpu else ():
-            parts = min(
-                each * backend.limits.resident_blocks // max(blocks, 1), k // (4 * plan.tile[2])
-            )
-            if parts > 1:
+        for each in (0.25, 1, 2, 4, 8) if backend.is_gpu else ():
+            parts = int(each * backend.limits.resident_blocks) // max(blocks, 1)
+            if (parts := min(parts, k // (2 * plan.tile[2]))) > 1:
                 yield plan._replace(parts=parts)
 
 
 def _tiles(backend: Backend, x: DeviceArray) -> tuple[str, list[Tile]]:
     sm, dtype = generation(backend), dtype_name(x.dtype)
     if sm == 90 and dtype in HALVES:
-        return "block", [(64, 64, 64, 4), (64, 128, 64, 4), (128, 128, 64, 4), (128, 256, 64, 4)]
+        return "block", [
+            (64, 64, 64, 3),
+            (64, 64, 64, 4),
+            (64, 128, 64, 4),
+            (128, 128, 64, 4),
+            (128, 256, 64, 4),
+        ]
     if sm >= 80 and dtype in (*HALVES, "int8"):
         return "warps", [(side, side, 64 // x.itemsize, 3) for side in (64, 128)]
     if has_fast_doubles(backend) and dtype == "float64":
-        return "warps", [(32, 32, 24, 3), (64, 64, 24, 2), (128, 64, 24, 2)]
+        return "warps", [(32, 32, 24, 3), (64, 64, 24, 2)]
     depth = 16 if x.itemsize < 8 else 8
     if sm and x.itemsize <= 4:
         wide = 64, 256, 32 if sm >= 80 else 16, 2
-        return "threads", [(16, 64, 16, 3), (32, 64, 16, 3), (64, 64, 16, 2), wide]
+        return "threads", [(16, 64, 16, 3), (64, 64, 16, 2), wide]
     return "threads", [(64, 64, depth, 2)]
 
 
@@ -137,7 +143,8 @@ def _teams(product: Product, swaps: bool) -> Iterator[Plan]:
         least, most = min(power_of_two(cdiv(k, 8)), side), _TEAMS_BLOCK
     for team in (2**power for power in range(9)):
         if least <= team <= min(most, power_of_two(cdiv(k, 4))):
-            yield Plan("teams", (min(power_of_two(m), 4), _TEAMS_BLOCK // team, team, 0), 1, swaps)
+            for rows in {min(power_of_two(m), limit) for limit in (4, 16 if team == 1 else 4)}:
+                yield Plan("teams", (rows, _TEAMS_BLOCK // team, team, 0), swaps=swaps)
 
 
 def estimate(backend: Backend, product: Product, plan: Plan) -> float:

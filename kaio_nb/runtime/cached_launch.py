@@ -85,10 +85,10 @@ class CachedLaunch:
         self.compiled, self._program = call.binding.compiled, call.load().program
         self.is_current = call.binding.compiled.lowered.is_current
         self.shape = call.grid, call.block, call.shared_bytes
-        self._enqueue = self._program.shortcut(*self.shape)
+        self.enqueue = self._program.shortcut(*self.shape)
         self._stream = call.current_stream
-        self._template: list[Any] = list(call.binding.layout())
-        self._blanks: dict[int, int] = {}  # from `at` to `position`
+        self.template: list[Any] = list(call.binding.layout())
+        self.blanks: dict[int, int] = {}  # from `at` to `position`
         self._singles: list[int] = []
         self._fixed: list[tuple[int, str]] = []  # floats that are compiled in or converted
         self._integers: list[tuple[int, int, int]] = []  # each one's least and greatest
@@ -103,7 +103,7 @@ class CachedLaunch:
             param = params.get(name)
             if isinstance(param, ir.ArrayParam):
                 at = index[param.buffer]
-                self._blanks[at] = position
+                self.blanks[at] = position
                 if call.arrays[name].ndim:
                     self._extents[position] = self._extent(call.arrays[name], at + 1, bounds)
             elif value is not None:
@@ -111,8 +111,8 @@ class CachedLaunch:
                 is_fixed = name in fixed or (call.grid_inferred and type(value) is int)
                 param = None if is_fixed else param
                 self._number(position, value, param.value if param else None, index, bounds)
-        size = len(self._template)
-        places = [size + self._blanks[at] if at in self._blanks else at for at in range(size)]
+        size = len(self.template)
+        places = [size + self.blanks[at] if at in self.blanks else at for at in range(size)]
         # An itemgetter of one index would give the bare item.
         self._fill = (
             itemgetter(*places) if size > 1 else itemgetter(slice(places[0], places[0] + 1))
@@ -126,7 +126,7 @@ class CachedLaunch:
     def _extent(self, array: Array, at: int, bounds: Sequence[Interval | None]) -> _Extent:
         """An axis of 1 says nothing of its stride, and 2**31 bytes need other code."""
         length, stride = len(array), array.strides[0]
-        scale = self._template[at] // max(length, 1)
+        scale = self.template[at] // max(length, 1)
         low, high = bounds[at] or (0, 0)
         first, last = layout.reach(array.shape, array.strides, array.dtype.itemsize)
         if length < 2 or low == high or last - first >= 2**31:
@@ -145,13 +145,13 @@ class CachedLaunch:
         low, high = _F32_INTEGERS
         is_exact = type(value) is not int or low <= value <= high
         if param and param.type in (ir.F32, ir.F64) and is_exact:
-            self._blanks[index[param]] = position
+            self.blanks[index[param]] = position
             self._singles += [position] * (param.type is ir.F32)
             self._integers += [(position, low, high)] * (type(value) is int)
         elif not isinstance(value, int):
             self._fixed.append((position, repr(value)))
         elif param and param.type.is_int and (bound := bounds[index[param]]):
-            self._blanks[index[param]] = position
+            self.blanks[index[param]] = position
             low, high = max(bound[0], param.type.min), min(bound[1], param.type.max)
             self._integers.append((position, low, high))
         else:
@@ -187,17 +187,17 @@ class CachedLaunch:
             return None
         other = self._resized(lengths)
         other.shape = blocks, *self.shape[1:]
-        other._enqueue = self._program.shortcut(*other.shape)
+        other.enqueue = self._program.shortcut(*other.shape)
         return other
 
     def _resized(self, lengths: Mapping[int, int]) -> CachedLaunch:
         other = object.__new__(CachedLaunch)  # `copy.copy` takes as long as a launch
         other.__dict__ = vars(self).copy()
-        other._template, other._spans, other._lengths = self._template.copy(), [], lengths
+        other.template, other._spans, other._lengths = self.template.copy(), [], lengths
         for position, low, high in self._spans:
             if position in lengths:
                 length, _, at, scale, stride = self._extents[position]
-                other._template[at] = scale * lengths[position]
+                other.template[at] = scale * lengths[position]
                 more = (lengths[position] - length) * stride
                 low, high = (low, high + more) if stride > 0 else (low + more, high)
             other._spans.append((position, low, high))
@@ -232,11 +232,11 @@ class CachedLaunch:
 
     def launch(self, args: Sequence[Any], values: Any, stream: int | None) -> None:
         """Every step here shows in the time of a launch."""
-        filled, backend = self._fill(self._template + values), self.backend
+        filled, backend = self._fill(self.template + values), self.backend
         if stream is None:
             stream = self._stream() if self._stream else 0
         with backend.lock:
-            if self._enqueue and not _recorders and self._enqueue(filled, stream):
+            if self.enqueue and not _recorders and self.enqueue(filled, stream):
                 return
             if backend.has_fault():
                 devices.wait_for(backend)
@@ -253,7 +253,7 @@ class CachedLaunch:
         owner = args, values
         memories = {p: Memory(values[p] + low, high - low, owner) for p, low, high in self._spans}
         memories |= {position: memories[first] for position, first, _ in self._tied}
-        for at, position in self._blanks.items():
+        for at, position in self.blanks.items():
             if position in self._singles:
                 filled[at] = float(np.float32(filled[at]))
             elif position in memories and self.backend.dlpack_device is None:

@@ -17,7 +17,13 @@ from kaio_nb.codegen.ptx.assembly import BITS, HELD, INDENT, RESERVED_SYMBOLS, S
 from kaio_nb.codegen.ptx.checks import Checks
 from kaio_nb.codegen.ptx.loops import Loops
 from kaio_nb.codegen.ptx.memory import MemoryInstructions
-from kaio_nb.codegen.ptx.tensor.needs import UNKNOWN_SM, Needs, has_inline_ptx, oldest_sm
+from kaio_nb.codegen.ptx.tensor.needs import (
+    UNKNOWN_SM,
+    Needs,
+    has_inline_ptx,
+    multiplies_doubles,
+    oldest_sm,
+)
 from kaio_nb.frontends.ptx import signature
 from kaio_nb.passes.lowering import status
 from kaio_nb.passes.lowering.divergence import lower_divergence
@@ -120,6 +126,8 @@ class _Writer:
         parameters = self.prologue(code)
         version = max(out.version, version)
         shape = [f".reqntid {', '.join(map(str, function.block))}"] if function.block else []
+        if shape and multiplies_doubles(function.body):  # or ptxas spills, to fit more blocks
+            shape.append(".minnctapersm 1")
         outside = self.memory.module_declarations()
         outside += [Line(text, check=True) for text in reporters.prototypes()]
         stated = signature.Signature(

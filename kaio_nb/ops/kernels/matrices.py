@@ -30,6 +30,7 @@ from kaio_nb.lang import (
     store_fragment,
     store_vector,
     sync_threads,
+    sync_warp,
     thread_idx,
     trailing_zeros,
     u32,
@@ -164,12 +165,27 @@ def by_warps(a, b, out, place, tile, flips):
     store_fragment(sums, out, place[0] + top, place[1] + left)
 
 
-def by_block(a, b, out, place, tile, flips):
+def store_unaligned(sums, out, row, col, warps):
+    """A lane's own few bytes would fill no sector, so the warp stores whole runs of a row."""
+    lane, lines = thread_idx.x % 32, shared((warps, 16, 72), out.dtype)[thread_idx.x // 32]
+    for left in unroll(range(0, 4 * sums.shape[1], 64)):
+        for i in unroll(range(2)):
+            for j in unroll(range(16)):
+                lines[fragment_position(sums, i, j)] = sums[i, left // 4 + j]
+        sync_warp()
+        for r in range(min(16, len(out) - row)):
+            for c in (lane, lane + 32):
+                if col + left + c < out.shape[1]:
+                    out[row + r, col + left + c] = lines[r, c]
+        sync_warp()
+
+
+def by_block(a, b, out, place, tile, flips, V):
     """Tensor cores that read shared memory themselves, as Hopper's do. A warp has 16 rows.
 
     Two products are under way at a time, so the copies run two stages less than the ring ahead.
     """
-    _, columns, _, stages = tile
+    rows, columns, _, stages = tile
     steps, ring = make_ring(a, b, place, tile, flips)
     sums = fragment((16, columns), f32)
 
@@ -182,13 +198,17 @@ def by_block(a, b, out, place, tile, flips):
         fetch(ring, step + stages - 2)
         mma_wait(1)
     mma_wait(0)
-    store_fragment(sums, out, place[0] + thread_idx.x // 32 * 16, place[1])
+    top = place[0] + thread_idx.x // 32 * 16
+    if V < 4 and out.itemsize == 2 and columns % 64 == 0:
+        store_unaligned(sums, out, top, place[1], rows // 16)
+    else:
+        store_fragment(sums, out, top, place[1])
 
 
 def multiply(a, b, out, place, way, tile, flips=(False, False), V=1):
     """`place` has the tile's first row and column, its part of K, and the number of parts."""
     if way == "block":
-        by_block(a, b, out, place, tile, flips)
+        by_block(a, b, out, place, tile, flips, V)
     elif way == "warps":
         by_warps(a, b, out, place, tile, flips)
     else:
@@ -197,7 +217,7 @@ def multiply(a, b, out, place, way, tile, flips=(False, False), V=1):
 
 def matmul(a, b, out, way: const, tile: const, flips: const = (False, False), V: const = 1):
     """`out[n] = a[n] @ b[n]`, where a shorter stack repeats. If `out` is longer than both, it gets
-    a whole stack for each part of K. V is the length of the vectors that "threads" stores."""
+    a whole stack for each part of K. Its rows are aligned for vectors of length V."""
     down, across = tiles_in(out.shape[1], tile[0]), tiles_in(out.shape[2], tile[1])
     n, count = block_idx.x // (down * across), max(len(a), len(b))
     y, x = tile_of(block_idx.x % (down * across), down, across)
@@ -219,18 +239,31 @@ def matmul_by_teams(a, b, out, ROWS: const, TEAM: const, ALONG: const):
     start, left, right = n // count * share, a[n % len(a)], b[n % len(b)]
     sums = local(ROWS, f32 if a.dtype in (f16, bf16) else out.dtype)
     sums[:] = 0
+    steps, stop = min(8, 32 // ROWS), min(start + share, b.shape[1])
+    lefts, rights = local((steps, ROWS), a.dtype), local(steps, b.dtype)
 
-    def add(k):
-        for r in unroll(range(ROWS)):
-            sums[r] += sums.dtype(left[min(group * ROWS + r, len(left) - 1), k]) * right[k, col]
+    def load(k, count):
+        for step in unroll(range(count)):
+            rights[step] = right[k + step * TEAM, col]
+            for r in unroll(range(ROWS)):
+                lefts[step, r] = left[min(group * ROWS + r, len(left) - 1), k + step * TEAM]
 
-    stop = min(start + share, b.shape[1])
-    whole = max(stop - start, 0) // (8 * TEAM) * (8 * TEAM)
-    for k in range(start + member, start + whole, 8 * TEAM):
-        for step in unroll(range(8)):  # so that many loads are under way at once
-            add(k + step * TEAM)
+    def add(count):
+        for step in unroll(range(count)):
+            for r in unroll(range(ROWS)):
+                sums[r] += sums.dtype(lefts[step, r]) * rights[step]
+
+    # An iteration loads what the next one adds, so that all of those loads are under way at once.
+    whole = max(stop - start, 0) // (steps * TEAM) * (steps * TEAM)
+    if whole:
+        load(start + member, steps)
+        for k in range(start + member + steps * TEAM, start + whole, steps * TEAM):
+            add(steps)
+            load(k, steps)
+        add(steps)
     for k in range(start + whole + member, stop, TEAM):
-        add(k)
+        load(k, 1)
+        add(1)
 
     if TEAM > 1:
         others, apart = shared((ROWS, 256), sums.dtype), 1 if ALONG else teams
@@ -259,7 +292,15 @@ def qkv_projection(x, wq, wk, wv, q, k, v, way: const, tile: const):
         weights, out, part = wk, k, part - q_end
     else:
         weights, out, part = wv, v, part - k_end
-    multiply(x, weights, out, (y * tile[0], part * tile[1], 0, 1), way, tile)
+    multiply(
+        x,
+        weights,
+        out,
+        (y * tile[0], part * tile[1], 0, 1),
+        way,
+        tile,
+        V=1 if way == "threads" else 4,
+    )
 
 
 def signed_nibble(bits):

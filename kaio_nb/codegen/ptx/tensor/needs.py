@@ -60,6 +60,10 @@ def oldest_sm(body: ir.Body) -> int:
     return max((s.options[1] for s in ir.walk(body) if isinstance(s, ir.Intrinsic)), default=0)
 
 
+def multiplies_doubles(body: ir.Body) -> bool:
+    return any(isinstance(s, ir.Intrinsic) and ".col.f64" in s.options[0] for s in ir.walk(body))
+
+
 def has_inline_ptx(body: ir.Body) -> bool:
     return any(isinstance(s, ir.Intrinsic) and s.options[1] == UNKNOWN_SM for s in ir.walk(body))
 
