@@ -67,7 +67,8 @@ def _body(view: Preview, full: bool) -> str:
     if array.ndim == 1:
         return _plot(view.name, array) + values
     if is_image(view.array):
-        return images_html(view, full) + values
+        named = values.replace("<samp>", f"<samp>{escape(view.name)} = ", 1)
+        return images_html(view, full) + named
     corner = ", ".join(["0"] * (array.ndim - 2))
     if corner and not is_image(array):
         values = note_html(f"Only [{corner}] is drawn.") + values

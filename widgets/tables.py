@@ -50,7 +50,7 @@ def comparison_html(timings: Sequence[Timing]) -> str:
     cells = [
         (
             f"<samp><b>{escape(timing.backend)}</b></samp> <small>{escape(timing.device)}</small>",
-            "" if timing.seconds is None else time_text(timing.seconds),
+            "" if timing.seconds is None else time_text(timing.seconds).replace(" ", "&nbsp;"),
             ""
             if timing.seconds is None
             else f'<span class=kn-meter style="width:{1 + 120 * timing.seconds / slowest:.0f}px">'

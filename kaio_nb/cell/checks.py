@@ -33,7 +33,7 @@ _FAULTS = (*_STRAYS, "division-by-zero", "assertion")
 # What one cell may spend on one kernel's later launches, in the checker's steps.
 _BUDGET = 3_000_000
 _INSIST = "`%config KernelMagics.check = True`"
-_TOO_LARGE = f"Not checked: the device arrays are too large to copy. {_INSIST} insists."
+_TOO_LARGE = f"Not checked: the device arrays are too large to copy. {_INSIST} checks anyway."
 
 
 class Settings(NamedTuple):
@@ -122,8 +122,8 @@ class Checks:
         if not account.has_skipped:
             why = "this cell is timed" if is_timed else "this cell has used up its checks"
             self._shell.show_note(
-                f"{_name(call)} was not checked, and later launches may not be: {why}. "
-                f"{_INSIST} checks them all."
+                f"{_name(call)} was not checked for races or bad indices, and later launches may "
+                f"not be: {why}. {_INSIST} checks them all."
             )
         kernel.watched, account.is_unsettled, account.has_skipped = None, True, True
         return False

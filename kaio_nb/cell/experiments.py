@@ -254,7 +254,9 @@ class Experiments:
         timings: list[Timing] = []
         for info in map(backends.describe, backends.REGISTRY):
             if not info.available:
-                timings.append(Timing(info.name, "", None, f"Cannot run here: {info.reason}."))
+                timings.append(
+                    Timing(info.name, "", None, "Cannot run here. `%kernel_info` says why.")
+                )
                 continue
             seconds, outcome = None, "Not run: simulating this launch may take minutes."
             if info.name != "sim" or self._cell.is_small or settings.backend == "sim":
@@ -263,7 +265,7 @@ class Experiments:
                 except KernelError as error:
                     outcome = f"Not run: {error.message}."
             timings.append(Timing(info.name, info.device, seconds, outcome))
-        return timings
+        return sorted(timings, key=lambda timing: not timing.device)
 
     def report(self, settings: Settings) -> Report:
         self._session.trial = None

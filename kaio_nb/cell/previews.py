@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from kaio_nb.checker import Report
 
 _MOST_BYTES = 32 << 20  # of an image whose gaps are looked for, or that a device sends to be shown
+_MOST_PIXELS = 1920 * 1080  # of a photograph in which the check has seen no gap
 
 
 def previews(
@@ -68,7 +70,8 @@ def _unwritten(
     call: Call, name: str, array: Array, before: Mapping[str, Any], report: Report
 ) -> Array | None:
     """That takes another run, so it is only for a photograph or where the check has seen a gap."""
-    is_due = is_photograph(array) or any(note.kind == "unwritten" for note in report.notes)
+    is_due = is_photograph(array) and math.prod(array.shape[:2]) <= _MOST_PIXELS
+    is_due |= any(note.kind == "unwritten" for note in report.notes)
     if not (is_due and name in before) or report.never_ends or array.nbytes > _MOST_BYTES:
         return None
     start = np.asarray(before[name])
@@ -92,5 +95,5 @@ def _covered(runs: Array, shape: Sequence[int], strides: Sequence[int]) -> Array
     reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
     low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches) + 1
     lengths = np.diff(np.clip(runs.ravel(), low, high), prepend=low, append=high)
-    is_inside = np.repeat(np.resize([False, True], len(lengths)), lengths)
+    is_inside = np.repeat(np.append(np.tile([False, True], len(runs)), False), lengths)
     return np.lib.stride_tricks.as_strided(is_inside[-low:], shape, strides)

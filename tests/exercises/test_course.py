@@ -10,6 +10,7 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+from kaio_nb.widgets.verdict import verdict_html
 
 import kaio_nb
 from kaio_nb.api import load
@@ -210,4 +211,23 @@ def test_a_lesson_is_saved_ready_to_hand_out(lesson):
     assert f"({lesson.name})" in (LESSONS / "README.md").read_text("utf-8")
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     links = re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", prose)
-    assert [link for link in links if not (LESSONS / link).exists()] == []
+    # A learner's Jupyter may serve only the lessons' own folder.
+    assert [link for link in links if ".." in link or not (LESSONS / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "taught_in"),
+    [("PTX", 2), ("Counts by line", 3), ("warp", 4), ("sector", 4), ("bank", 5), ("Debugger", 6)],
+)
+def test_a_panel_shows_nothing_that_a_later_lesson_teaches(words, taught_in):
+    for lesson in NOTEBOOKS[1:taught_in]:
+        outputs = (out for cell in read(lesson).cells for out in cell.get("outputs", ()))
+        html = "".join(out.get("data", {}).get("text/html", "") for out in outputs)
+        assert words not in re.sub(r"<style>.*?</style>|<[^>]*>", "", html), lesson.name
+
+
+def test_a_colour_image_is_drawn_a_channel_at_a_time():
+    [task] = (task for task in TASKS if task.name == "greying")
+    exercise, kernel = task.load(task.starter)
+    drawn = re.findall(r'alt="(.*?)"', verdict_html(exercise._verdict(kernel)))
+    assert drawn == [*(f"photo[:, :, {n}]" for n in range(3)), "out, wanted"]

@@ -136,8 +136,8 @@ def test_compare_runs_every_available_backend(nb):
     nb.controls.tabs.value = "Compare backends"
     rows = re.findall("<tr><td>.*?</tr>", nb.controls.page.value)
     names = [re.search("<b>(.*?)</b>", row)[1] for row in rows]
-    assert names == [info.name for info in kaio_nb.backends()]
-    assert ["Cannot run" not in row for row in rows] == [i.available for i in kaio_nb.backends()]
+    ran = {name: "Cannot run" not in row for name, row in zip(names, rows, strict=True)}
+    assert ran == {info.name: info.available for info in kaio_nb.backends()}
     assert all("0 (= same)" in rows[names.index(name)] for name in ("cpu", "sim"))
     np.testing.assert_array_equal(nb.names["y"], 2 * X + 1)
 

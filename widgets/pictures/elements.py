@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 _ROW = 18
-_MAX_ROWS, _MAX_COLUMNS, _MAX_IN_LINE = 6, 8, 16
+_MAX_ROWS, _MAX_COLUMNS, _MAX_IN_LINE, _MAX_CHANNELS = 6, 8, 16, 4
 _MAP_COLUMNS, _MAP_ROWS, _MAP_WIDTH = 64, 48, 384
 _CROSS, _NOTHING = "✗ ", "·"
 _GIVEN, _WANTED, _WRONG = drawing.BLANK, drawing.PALETTE[2], "#f6b9b2"
@@ -81,7 +81,7 @@ def _images(layers: Sequence[_Layer], focus: int) -> list[str]:
     """Vectors line up in one picture, and each matrix has its own. `focus` is a flat index."""
     layers = [layer for layer in layers if layer.values.size]
     vectors = [layer for layer in layers if layer.values.ndim < 2]
-    images = [_matrix(layer, focus) for layer in layers if layer.values.ndim >= 2]
+    images = [image for one in layers if one.values.ndim >= 2 for image in _matrices(one, focus)]
     if vectors:
         images.insert(0 if layers[0].values.ndim < 2 else len(images), _vectors(vectors, focus))
     return images
@@ -99,13 +99,29 @@ def _vectors(layers: Sequence[_Layer], focus: int) -> str:
     return _grid("", rows, columns, columns.stop < length).image("; ".join(r[0] for r in rows))
 
 
+def _matrices(layer: _Layer, focus: int) -> list[str]:
+    """One for each channel, if it has the shape of a colour image."""
+    shape = layer.values.shape
+    if len(shape) != 3 or shape[2] > _MAX_CHANNELS:
+        return [_matrix(layer, focus)]
+    name, comma, rest = layer.title.partition(",")
+    images = []
+    for n in range(shape[2]):
+        marked, absent = (a if a is None else a[..., n] for a in (layer.marked, layer.absent))
+        title = f"{name}[:, :, {n}]{comma}{rest}"
+        channel = _Layer(title, layer.values[..., n], layer.fill, marked, absent)
+        images.append(_matrix(channel, focus // shape[2]))
+    return images
+
+
 def _matrix(layer: _Layer, focus: int) -> str:
     height, width = as_matrix(layer.values.shape)
     rows = _around(focus // width, height, _MAX_ROWS)
     columns = _around(focus % width, width, _MAX_COLUMNS)
     labels = enumerate(layer.labels(rows, columns), rows.start)
     title = layer.title + " (part)" * (rows.stop - rows.start < height)
-    lines = [(str(number), row, layer.fill) for number, row in labels]
+    outer = layer.values.shape[:-1]
+    lines = [(",".join(map(str, np.unravel_index(n, outer))), row, layer.fill) for n, row in labels]
     return _grid(title, lines, columns, columns.stop < width).image(layer.title)
 
 
