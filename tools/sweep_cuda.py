@@ -9,6 +9,7 @@ common ones. With --results, files that loaded in an earlier run are not tried a
 With --programs, it runs each whole program instead. On a GPU, `--no-check --results gpu.json` keeps
 what they print on NVIDIA's runtime, and `--against gpu.json` then compares that with ours.
 --notebooks does the same for notebooks, under `kaio_nb.emulate` or, with --no-check, without it.
+--rust counts the Rust kernels that load.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ import kaio_nb
 from kaio_nb.api import Kernel, load
 from kaio_nb.frontends.cuda_c.tokens import tokenize
 from kaio_nb.frontends.protocol import Parameter, Specialisation
-from tools import sweep_notebooks, sweep_programs
+from tools import sweep_notebooks, sweep_programs, sweep_rust
 
 SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 LOADS, NO_KERNEL = "loads", "has no kernel"
@@ -126,6 +127,7 @@ def main() -> None:
     parser.add_argument("--as-written", action="store_true", help="read the checker's form too")
     parser.add_argument("--programs", action="store_true", help="run those with a main")
     parser.add_argument("--notebooks", action="store_true", help="run those, cell by cell")
+    parser.add_argument("--rust", action="store_true", help="read the Rust kernels")
     parser.add_argument("--no-check", action="store_true", help="run on NVIDIA's own libraries")
     parser.add_argument("--against", type=Path, help="the --results of a run on a GPU")
     parser.add_argument("--jobs", type=int, default=1, help="how many to run at once")
@@ -134,6 +136,9 @@ def main() -> None:
     is_resumed = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if is_resumed else {}
     for folder in options.folders:
+        if options.rust:
+            sweep_rust.sweep(folder, options, results)
+            continue
         if options.programs or options.notebooks:
             (sweep_programs if options.programs else sweep_notebooks).sweep(
                 folder, options, results

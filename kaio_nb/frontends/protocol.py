@@ -29,7 +29,8 @@ class Parameter:
 
     Each launch gets a fresh copy of an array that `is_scratch`, and keeps nothing of it. With one
     that `is_grid_barrier`, all its blocks must run at once. One that `takes_constants` compiles in
-    None or a member of an enum.
+    None or a member of an enum. `adapt` first turns an argument into tuples of arrays, numbers and
+    `ConstValue`s, or for a constant into something hashable. It leaves its own results as they are.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Parameter:
     is_scratch: bool = False
     is_grid_barrier: bool = False
     takes_constants: bool = False
+    adapt: Callable[[object], object] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

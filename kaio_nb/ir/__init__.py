@@ -8,6 +8,7 @@ from kaio_nb.ir.builder import Builder
 from kaio_nb.ir.nodes import (
     BREAKPOINT,
     MAX_FIELDS,
+    OTHER_AXES,
     ArrayParam,
     Atomic,
     Barrier,

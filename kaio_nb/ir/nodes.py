@@ -178,6 +178,8 @@ class Check:
     hint: str = ""
 
 
+# The `Span.via` of what a flattened position adds for y and z. It is 0 in a launch along x alone.
+OTHER_AXES = "other axes"
 BREAKPOINT: Text = ("breakpoint",)  # the text of a check that always holds, for the debugger
 
 

@@ -34,7 +34,9 @@ class Target:
 
 
 def positions_used(function: ir.Function) -> set[str]:
-    return {s.name for s in ir.walk(function.body) if isinstance(s, ir.Op) and "." in s.name}
+    """Those that say what shape of launch it is written for."""
+    ops = (s for s in ir.walk(function.body) if isinstance(s, ir.Op) and "." in s.name)
+    return {s.name for s in ops if s.span.via != ir.OTHER_AXES}
 
 
 def default_block(function: ir.Function) -> Dim3:

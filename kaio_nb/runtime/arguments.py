@@ -109,7 +109,9 @@ def _count(arguments: int) -> str:
 
 def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | ConstValue:
     if parameter.kind == "const":
-        return _constant(parameter, value)
+        return _constant(parameter, parameter.adapt(value) if parameter.adapt else value)
+    if isinstance(value, ConstValue):
+        return value
     if value is None and parameter.flat:
         return NULL, 0
     is_name = value is None or (isinstance(value, enum.Enum) and not _is_number(value))

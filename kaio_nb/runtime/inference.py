@@ -177,6 +177,8 @@ class _Tracer:
 
     def operation(self, s: ir.Op) -> _Value:
         if "." in s.name:
+            if s.span.via == ir.OTHER_AXES:
+                return AffineForm(int("_dim" in s.name))
             return self.position(s.name)
         if s.name == "wrap_index":
             return self.value(s.args[0])

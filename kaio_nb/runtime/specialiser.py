@@ -63,6 +63,8 @@ class Specialiser:
 
     def spread(self, arguments: Mapping[str, object]) -> tuple[Specialiser, dict[str, object]]:
         """The kernel and its arguments, with a parameter for each array that was in a tuple."""
+        adapters = {p.name: p.adapt for p in self.parameters if p.adapt and p.kind == "any"}
+        arguments = {n: adapters[n](v) if n in adapters else v for n, v in arguments.items()}
         if not any(isinstance(value, (tuple, np.void)) for value in arguments.values()):
             return self, {**arguments}
         trees, leaves = variants.spread(self.parameters, arguments)

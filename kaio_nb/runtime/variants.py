@@ -16,6 +16,7 @@ from kaio_nb.arrays.interop import as_array
 from kaio_nb.frontends.protocol import (
     NO_DEFAULT,
     ArgumentType,
+    ConstValue,
     Definition,
     Lowered,
     Parameter,
@@ -39,7 +40,7 @@ def _tree(name: str, value: object, depth: int = 0) -> _Tree | None:
     if not isinstance(value, tuple) or max(len(value), depth) > MAX_TUPLE:
         return None
     items = tuple(_tree(name, item, depth + 1) for item in value)
-    arrays = (isinstance(item, np.void) or as_array(item, name) is not None for item in value)
+    arrays = (isinstance(x, (np.void, ConstValue)) or as_array(x, name) is not None for x in value)
     return _Tree(items, getattr(value, "_fields", ())) if any(items) or any(arrays) else None
 
 
@@ -70,7 +71,7 @@ class Variant:
 
     def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
         spread = (
-            replace(parameter, name=name, default=NO_DEFAULT) if tree else parameter
+            replace(parameter, name=name, default=NO_DEFAULT, adapt=None) if tree else parameter
             for parameter, tree in zip(
                 self.definition.parameters(constants), self.trees, strict=True
             )

@@ -1,173 +1,354 @@
-"""Lowers Rust's calls: helpers, which are inlined, built-ins, methods, atomics and macros."""
+"""Finds the function or the value that a path or a method's name stands for, and calls it."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from kaio_nb import ir
-from kaio_nb.frontends.rust import formatting
-from kaio_nb.frontends.rust.builtins import BUILTINS, Call
-from kaio_nb.frontends.rust.control import Control, pattern_name
-from kaio_nb.frontends.rust.expressions import FunctionFrame
-from kaio_nb.frontends.rust.items import Item
-from kaio_nb.frontends.rust.operators import compute
+from kaio_nb.frontends.rust import functions, operators, places, storage, types
+from kaio_nb.frontends.rust.context import Context, handles
+from kaio_nb.frontends.rust.items import Item, is_number, type_key
+from kaio_nb.frontends.rust.operators import Argument, Lanes
+from kaio_nb.frontends.rust.patterns import constructor
+from kaio_nb.frontends.rust.resolution import (
+    PASTE_IT,
+    Member,
+    argument_of,
+    field_types,
+    fields_of,
+    find_item,
+    imported_name,
+    members,
+    path_type,
+    split,
+    type_item,
+)
 from kaio_nb.frontends.rust.syntax import Node
+from kaio_nb.frontends.rust.types import ANY, Type
 from kaio_nb.frontends.rust.values import (
-    Literal,
+    Compound,
+    Function,
+    Generic,
     Number,
-    Result,
-    Slice,
+    Ref,
     Value,
     describe,
-    is_slice_type,
-    scalar_type,
+    number,
 )
 
-_ATOMICS = (*(name for name in ir.OPERATIONS if name.startswith("atomic_")), "atomic_sub")
 
+@dataclass(frozen=True)
+class Call:
+    """A call of a built-in. A method's receiver is its first argument.
 
-def parameters_of(function: Node) -> list[Node]:
-    if "type_parameters" in function.fields:
-        raise function["type_parameters"].error("generics and lifetimes are not supported here")
-    parameters = [p for p in function["parameters"].children if p.kind != "attribute_item"]
-    names = set()
-    for parameter in parameters:
-        if parameter.kind != "parameter":
-            raise parameter.error("a parameter is written `name: type`")
-        if (name := pattern_name(parameter["pattern"])) in names:
-            raise parameter.error(f"there are two parameters called `{name}`")
-        names.add(name)
-    return parameters
+    `owner` is the type before the `::`, and `generics` are the arguments of a turbofish.
+    """
 
+    cx: Context
+    name: str
+    node: Node
+    args: list[Argument]
+    owner: Type | None = None
+    generics: Sequence[Type] = ()
 
-def _is_mutable(parameter: Node) -> bool:
-    return parameter.child("mutable_specifier") is not None
-
-
-class Lowering(Control):
-    warp_size = 32
-
-    def on_call_expression(self, node: Node) -> Result:
-        function = node["function"]
-        args = [arg for arg in node["arguments"].children if arg.kind != "attribute_item"]
-        if function.kind == "field_expression":
-            return self._method(node, function, args)
-        path = [part.strip() for part in function.text.split("::")]
-        if "!" in path[-1]:
-            self._macro(path[-1].rstrip("!_ "), node, args)
-            return None
-        name = "::".join(path[-2:]) if "::".join(path[-2:]) in BUILTINS else path[-1]
-        own = self.frame.names.get(name) or self.frame.item.siblings.get(name)
-        if own is None and name in _ATOMICS:
-            return self._atomic(name, node, args)
-        if own is None and name in BUILTINS:
-            return self._builtin(name, node, [(self.number(arg), arg) for arg in args])
-        item = own or self.find(name)
-        if not (isinstance(item, Item) and item.is_function):
-            raise self.unknown(function, "function", [*BUILTINS, *_ATOMICS])
-        return self._inline(item, node, args)
-
-    def _builtin(self, name: str, node: Node, args: list[tuple[Number, Node]]) -> Result:
-        return BUILTINS[name](
-            Call(name, node, args, self.b, self.inference, self.block, self.warp_size)
-        )
-
-    def _method(self, node: Node, function: Node, args: list[Node]) -> Result:
-        receiver, name = self.lower(function["value"]), function["field"]
-        if isinstance(receiver, Slice) and name.text == "len" and not args:
-            self.lengths.add(length := self.b.cast(receiver.length, ir.U64))
-            return Value(length, widens=True)
-        if isinstance(receiver, Slice) and receiver.shape[0] and name.text == "clone" and not args:
-            return self.owned(replace(receiver, kind="array"), node)
-        if not isinstance(receiver, (Literal, Value)) or name.text not in BUILTINS:
-            known = BUILTINS if isinstance(receiver, (Literal, Value)) else ["len"]
-            raise self.unknown(name, f"method of {describe(receiver)}", known)
-        rest = [(self.number(arg), arg) for arg in args]
-        return self._builtin(name.text, node, [(receiver, function["value"]), *rest])
-
-    def _inline(self, item: Item, node: Node, args: list[Node]) -> Result:
-        function, name = item.node, item.node["name"].text
-        parameters = parameters_of(function)
-        if len(args) != len(parameters):
-            raise node.error(f"{name} takes {len(parameters)} argument(s), but got {len(args)}")
-        label, returned = ir.Label(name), function.fields.get("return_type")
-        frame = FunctionFrame(item, exit=label)
-        values = [self._argument(frame, p, a) for p, a in zip(parameters, args, strict=True)]
-        with self.inside(frame, node), self.b.nested() as body:
-            if returned and returned.kind == "array_type":
-                frame.result = self.allocate(self.array_type(returned), node)
-            elif returned and returned.text != "()":
-                frame.result = ir.Slot(scalar_type(returned))
-            self.body(function, parameters, values)
-        self.b.emit(ir.Block(label, tuple(body), node.span))
-        result = frame.result
-        return Value(self.b.read(result)) if isinstance(result, ir.Slot) else result
-
-    def body(self, function: Node, parameters: list[Node], values: list[Value | Slice]) -> None:
-        for parameter, value in zip(parameters, values, strict=True):
-            self.bind(parameter["pattern"].text, value, _is_mutable(parameter))
-        block = function["body"]
-        self.leave(self.lower(block), block.children[-1] if block.children else block)
-
-    def _argument(self, callee: FunctionFrame, parameter: Node, arg: Node) -> Value | Slice:
-        declared = parameter["type"]
-        if declared.kind == "array_type":
-            with self.inside(callee, arg):
-                type = self.array_type(declared)
-            value = self.conforming(self.expecting(arg, type.dtype), type, arg)
-            return self.owned(value, arg, _is_mutable(parameter))
-        if not is_slice_type(declared):
-            return Value(self.typed(arg, scalar_type(declared)))
-        with self.inside(callee, arg):
-            element = self.array_type(declared["type"]["element"])
-        array, writable = self.lower(arg), declared.child("mutable_specifier") is not None
-        fits = isinstance(array, Slice) and array.inner == element.shape
-        if not (isinstance(array, Slice) and fits and self.takes_type(array, element.dtype, arg)):
-            raise arg.error(f"expected a slice of {element}, found {describe(array)}")
-        if writable and not array.writable:
-            raise arg.error(f"`{array.name}` is read-only here, but the helper takes it as mutable")
-        return replace(array, writable=writable, kind="reference")
-
-    def _atomic(self, name: str, node: Node, args: list[Node]) -> Value:
-        if (
-            args
-            and args[0].kind == "reference_expression"
-            and args[0]["value"].kind == "index_expression"
-        ):
-            args = [*args[0]["value"].children, *args[1:]]
-        operation = ir.OPERATIONS["atomic_add" if name == "atomic_sub" else name]
-        if len(args) != 2 + len(operation.operands):
-            values = "expected, new" if name == "atomic_cas" else "value"
-            raise node.error(
-                f"{name} has the wrong arguments", f"write {name}(array, index, {values})"
+    def expect(self, *counts: int) -> None:
+        if len(self.args) not in counts:
+            wanted = " or ".join(map(str, counts))
+            raise self.node.error(
+                f"{self.name} takes {wanted} argument(s), but got {len(self.args)}"
             )
-        _, access = self.place(args[0], args[1])
-        if access.type not in operation.types or access.buffer.space == "local":
-            raise args[0].error(f"{name} does not work on {access.buffer.space} {access.type}")
-        operands = [self.typed(arg, access.type) for arg in args[2:]]
-        if name == "atomic_sub":
-            operands = [compute(self.b, "neg", operands[0])]
-        return Value(self.b.atomic(operation.name, access, *operands))
 
-    def _macro(self, name: str, node: Node, args: list[Node]) -> None:
-        if name in ("print", "println"):
-            self.b.emit(ir.Print((*self._message(args), *["\n"] * (name == "println")), node.span))
-            return
-        count = {"panic": 0, "assert_eq": 2, "assert_ne": 2}.get(name, 1)
-        if len(args) < count:
-            raise node.error(f"{name}! takes {count} argument(s), but got {len(args)}")
-        condition: ir.Operand = ir.FALSE
-        if count == 1:
-            condition = self.typed(args[0], ir.BOOL)
-        elif count == 2:
-            left, right = self.inference.unify(
-                self.b, [(self.number(arg), arg) for arg in args[:2]]
-            )
-            condition = compute(self.b, name[-2:], left.operand, right.operand)
-        text = self._message(args[count:]) or (f"assertion failed: {' '.join(node.text.split())}",)
-        self.b.emit(ir.Check("assertion", condition, text, node.span))
-        if name == "panic":
-            self.b.emit(ir.Return(node.span))
+    def alike(self, count: int, kind: str = "number") -> Lanes:
+        """The first `count` arguments, in one type of that kind: "float", "integer" or "any"."""
+        args = [(operators.numeric(self.cx, *arg), arg[1]) for arg in self.args[:count]]
+        if self.owner is not None:
+            self.cx.inference.unify(types.lane(args[0][0].type), types.lane(self.owner))
+        for value, node in args:
+            type = types.lane(value.type)
+            if isinstance(type, ir.Scalar):
+                self._require(kind, type, value, node)
+        lanes = operators.alike(self.cx, args)
+        if kind == "integer":
+            self.cx.inference.unify(types.lane(lanes.type), types.unknown("int"))
+        self._require(kind, lanes.scalar, *args[0])
+        return lanes
 
-    def _message(self, args: list[Node]) -> ir.Text:
-        return formatting.message(args, lambda arg: self.inference.value(self.number(arg)).operand)
+    def _require(self, kind: str, type: ir.Scalar, value: Value, node: Node) -> None:
+        fits = {"number": type is not ir.BOOL, "float": type.is_float, "integer": type.is_int}
+        if not fits.get(kind, True):
+            hint = f"convert it with `as {'f32' if kind == 'float' else 'i32'}`"
+            raise node.error(f"{self.name} takes {kind}s, but this is {describe(value)}", hint)
+
+    def value(self, at: int) -> Value:
+        return places.plain(self.cx, *self.args[at])
+
+    def ref(self, at: int) -> Ref:
+        return places.target(self.cx, *self.args[at])
+
+    def typed(self, at: int, type: Type) -> ir.Operand:
+        return places.typed(self.cx, self.args[at][0], type, self.args[at][1])
+
+    def index(self, at: int) -> ir.Operand:
+        return places.index_of(self.cx, *self.args[at])
+
+    def count(self, at: int) -> int:
+        return places.count_of(self.cx, *self.args[at])
+
+    def unknown(self, kind: types.Kind = "any") -> Type:
+        """Its first generic argument, which may be left to inference."""
+        site = self.cx.frame.site
+        if self.generics and self.generics[0] != ANY:
+            return types.instantiate(self.generics[0], site, (self.node, "generic"))
+        return site.unknown((self.node, "generic"), kind)
+
+    @property
+    def type(self) -> Type:
+        """The owner, with unknowns for what the path leaves out."""
+        return types.instantiate(self.owner or ANY, self.cx.frame.site, self.node)
+
+    def invoke(self, at: int, *values: Value) -> Value:
+        """Call an argument."""
+        return call_value(self.cx, *self.args[at], [(v, self.node) for v in values], self.node)
+
+
+Builtin = Callable[[Call], Value]
+
+
+def families(type: Type) -> list[str]:
+    """What a built-in's name may start with, for a type."""
+    own, head = getattr(types.resolve(type), "head", None), types.head(type)
+    names = [name for name in (own, head) if isinstance(name, str)]
+    if head in types.SLICES or head == "Sequence":
+        names.append("slice")
+    if head == "Vector" or types.is_scalar(type) or type == ANY:
+        names.append("number")
+    return [*names, "any"]
+
+
+def builtin(
+    cx: Context, keys: Sequence[str], generics: Sequence[Type], owner: Type | None = None
+) -> Function | None:
+    """The first of these that the dialect has. The library has a module for each family."""
+    library = cx.dialect.library()
+    for key in map(cx.dialect.respell, keys):
+        family, _, name = key.rpartition("::")
+        if handler := cx.dialect.functions.get(key):
+            return Function(lambda args, at: handler(Call(cx, name, at, args, owner, generics)))  # noqa: B023
+        module = library.own(type_key(f"{family.lower()}_methods"))
+        item = (module.members if module else library).own(name) if module or not family else None
+        if item and item.is_function:
+            call = partial(_lane_by_lane if family == "number" else functions.inline, cx, item)
+            return Function(partial(call, generics))
+    return None
+
+
+def _lane_by_lane(
+    cx: Context, item: Item, generics: Sequence[Type], args: list[Argument], node: Node
+) -> Value:
+    args = [(operators.numeric(cx, *arg), arg[1]) for arg in args]
+    if (size := operators.common_shape(cx, args)) is None:
+        return functions.inline(cx, item, generics, args, node)
+    count = cx.inference.size(size)
+    columns = [[(lane, at) for lane in places.lanes(cx, value, count)] for value, at in args]
+    lanes = [functions.inline(cx, item, generics, row, node) for row in zip(*columns, strict=True)]
+    if not all(map(places.is_numeric, lanes)):
+        raise node.error(f"{item.name} takes numbers, and not vectors")
+    return Compound(types.vector(lanes[0].type, size), tuple(lanes))
+
+
+def _dispatch(
+    cx: Context, found: list[Member], generics: Sequence[Type], args: list[Argument], node: Node
+) -> Value:
+    if found[1:]:
+        found = [member for member in found if functions.accepts(cx, member, args, node)] or found
+    if found[1:] and types.bare(found[0].owner) == ANY:
+        raise node.error("several types have this function", "name one, as in `Type::function()`")
+    return functions.inline(cx, found[0], generics, args, node)
+
+
+def associated(
+    cx: Context, owner: Type, name: Node, generics: Sequence[Type], trait: Node | None = None
+) -> Value | None:
+    """`Type::name`: a function or a constant."""
+    found = members(cx, owner, name.text, trait)
+    if isinstance(types.bare(owner), types.Unknown):
+        guess = cx.inference.scalar(owner) if found else ANY
+        found = [member for member in members(cx, guess, name.text, trait) if found]
+    keys = [f"{family}::{name.text}" for family in families(owner)]
+    own = builtin(cx, keys, generics, owner)
+    # In a trait's `abs` for f32, `self.abs()` is the inherent one.
+    if found and not (own and any(frame.item is found[0].item for frame in cx.frames)):
+        if not found[0].item.is_function:
+            return functions.constant(cx, found[0], name)
+        return Function(partial(_dispatch, cx, found, generics))
+    if own and name.text.isupper():
+        return own.call([], name)
+    return own
+
+
+def construct(
+    cx: Context, type: Type, variant: int | None, args: list[Argument], node: Node
+) -> Value:
+    type = types.instantiate(types.bare(type), cx.frame.site, (node, "constructor"))
+    wanted = field_types(cx, type, variant)
+    if len(args) != len(wanted):
+        raise node.error(f"this takes {len(wanted)} field(s), but got {len(args)}")
+    parts = [places.conform(cx, v, t, at) for (v, at), t in zip(args, wanted, strict=True)]
+    return (
+        Compound(type, tuple(parts)) if variant is None else storage.variant(type, variant, *parts)
+    )
+
+
+def outside_number(cx: Context, value: object, node: Node) -> Value:
+    plain = value.item() if isinstance(value, np.generic) else value
+    assert isinstance(plain, (int, float))
+    if isinstance(plain, bool):
+        return number(ir.const(ir.BOOL, plain))
+    type = cx.frame.site.unknown(node, "float" if isinstance(plain, float) else "int")
+    return operators.literal(plain, type, node)
+
+
+@handles("scoped_identifier", "generic_function")
+def path(cx: Context, node: Node, what: str = "constant") -> Value:
+    """What a path that is no variable stands for. `what` is the kind that is expected."""
+    prefix, name, given = split(node)
+    generics = [argument_of(cx, arg) for arg in given]
+    if made := constructor(cx, node):
+        item = types.head(made[0])
+        assert isinstance(item, Item)
+        if what == "function" or fields_of(item, made[1]):
+            return Function(partial(construct, cx, *made))
+        return construct(cx, *made, [], node)
+    owner = path_type(cx, prefix) if prefix else None
+    if prefix and owner is not None:
+        trait = prefix.children[0].fields.get("alias") if prefix.kind == "bracketed_type" else None
+        if (found := associated(cx, owner, name, generics, trait)) is None:
+            raise cx.unknown(name, f"{what} of {types.show(owner)}", _names(cx, owner))
+        return found
+    module = type_item(cx, prefix) if prefix else None
+    if prefix and module and module.kind == "trait":
+        return Function(partial(_through_trait, cx, prefix, name, generics))
+    if prefix and not module and split(prefix)[1].text[0].isupper():
+        if cx.dialect.types.get(imported_name(cx, split(prefix)[1].text), 0) is not None:
+            raise cx.unknown(split(prefix)[1], "type or trait", cx.dialect.types, PASTE_IT)
+        return Function(partial(_through_trait, cx, None, name, generics))
+    return _named(cx, node, module, generics, what)
+
+
+def _named(cx: Context, node: Node, module: Item | None, generics: list[Type], what: str) -> Value:
+    prefix, name, _ = split(node)
+    found = (module and module.members.own(name.text)) or find_item(cx, name.text)
+    given = None if what == "function" or name.is_library else cx.outside.given_number(name.text)
+    replacement = None if given is None else outside_number(cx, given, node)
+    if isinstance(found, Item) and found.kind in ("const", "static"):
+        return functions.constant(cx, found, node, replacement)
+    if replacement:
+        return replacement
+    spelt = imported_name(cx, name.text)
+    keys = [spelt, f"number::{spelt}"]
+    if prefix and not module:
+        keys.insert(0, f"{split(prefix)[1].text}::{spelt}")
+    if isinstance(found, Item) and not (prefix and keys[0] in cx.dialect.functions):
+        return Function(partial(functions.inline, cx, found, generics))
+    if spelt in cx.dialect.constants:
+        return cx.dialect.constants[spelt](cx)
+    route = [
+        word
+        for space in cx.frame.namespace.chain()
+        for word in space.imports.get(node.text.split("::")[0], ())
+    ]
+    for type in (ir.SCALARS[word] for word in route if word in ir.SCALARS):
+        if value := associated(cx, type, name.word(spelt), generics):  # as in `use f32::consts::PI`
+            return value
+    if is_number(found) and what != "function":
+        return outside_number(cx, found, node)
+    if not spelt.isupper() and (own := builtin(cx, keys, generics)):
+        return own
+    if what != "function":
+        raise cx.unknown(node, what, [*cx.frame.names, *cx.dialect.constants])
+    raise cx.unknown(node, what, _names(cx, None), PASTE_IT)
+
+
+def _names(cx: Context, owner: Type | None) -> list[str]:
+    """The built-ins of a type, or the free ones, for a hint."""
+    wanted = ["", "number"] if owner is None else families(owner)
+    split_keys = (key.rpartition("::") for key in cx.dialect.functions)
+    return [name for family, _, name in split_keys if family in wanted]
+
+
+def _through_trait(
+    cx: Context,
+    trait: Node | None,
+    name: Node,
+    generics: list[Type],
+    args: list[Argument],
+    node: Node,
+) -> Value:
+    """`Trait::name(x)`, where `x` says which type is meant."""
+    found: Value | None = None
+    if trait:
+        candidates = members(cx, ANY, name.text, trait)
+        found = Function(partial(_dispatch, cx, candidates, generics)) if candidates else None
+    elif args and name.text not in ("cast_from", "from"):
+        found = associated(cx, types.bare(args[0][0].type), name, generics)
+    else:
+        owner = cx.frame.site.unknown((node, "owner"))
+        found = associated(cx, owner, name, generics)
+    if not isinstance(found, Function):
+        raise cx.unknown(name, "function of this trait", [], PASTE_IT)
+    return found.call(args, node)
+
+
+def generic_value(cx: Context, generic: Generic) -> Value:
+    return Number(ir.const(generic.type, cx.inference.size(generic.value)), generic.type)
+
+
+def call_value(cx: Context, callee: Value, at: Node, args: list[Argument], node: Node) -> Value:
+    function = places.plain(cx, callee, at)
+    if not isinstance(function, Function):
+        raise at.error(f"`{at.brief}` cannot be called: it is {describe(function)}")
+    return function.call(args, node)
+
+
+def user_method(cx: Context, name: str, args: list[Argument], node: Node) -> Value | None:
+    """The call of an operator's method, if the source has one for these arguments."""
+    owner = args[0][0].type
+    found = [m for m in members(cx, types.bare(owner), name) if "trait" in m.impl.node.fields]
+    found = [member for member in found if functions.accepts(cx, member, args, node)]
+    return functions.inline(cx, found[0], (), args, node) if found else None
+
+
+@handles("call_expression")
+def _call(cx: Context, node: Node) -> Value:
+    function, given = node["function"], node["arguments"].children
+    _, name, turbofish = split(function)
+    if name.kind == "field_expression":
+        return _method(cx, node, name, [argument_of(cx, arg) for arg in turbofish])
+    is_path = function.kind in ("identifier", "scoped_identifier", "generic_function")
+    if is_path and function.text not in cx.frame.names:
+        callee = path(cx, function, "function")
+    else:
+        callee = cx.lower(function)
+    return call_value(cx, callee, function, [(cx.lower(arg), arg) for arg in given], node)
+
+
+def _method(cx: Context, node: Node, function: Node, generics: list[Type]) -> Value:
+    source, name = function["value"], function["field"]
+    ref = places.target(cx, cx.place(source), source)
+    type = ref.place.type
+    callee = associated(cx, type, name, generics)
+    if not isinstance(callee, Function):
+        raise cx.unknown(name, f"method of {describe(ref.place)}", _names(cx, type))
+    found = members(cx, type, name.text)
+    own = next(iter(functions.parameters_of(found[0].item.node)), None) if found else None
+    receiver: Value = ref
+    if own and "&" in own.tokens and own.is_mutable and not (ref.is_mutable or ref.name):
+        receiver = storage.temporary(cx, places.read(cx, ref, source), source)
+    elif (own and not own.text.startswith("&")) or (not own and types.is_scalar(type)):
+        receiver = places.read(cx, ref, source)  # before the arguments can change it
+    args = [(cx.lower(arg), arg) for arg in node["arguments"].children]
+    return callee.call([(receiver, source), *args], node)

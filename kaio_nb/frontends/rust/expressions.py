@@ -1,348 +1,323 @@
-"""Lowers the Rust expressions that compute a value or touch memory."""
+"""Lowers literals, operators, assignments, and the expressions that build values or name places."""
 
 from __future__ import annotations
 
-import difflib
 import re
-from abc import ABC, abstractmethod
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import replace
 
 from kaio_nb import ir
-from kaio_nb.frontends.rust import builtins
-from kaio_nb.frontends.rust.items import Item, Outside
-from kaio_nb.frontends.rust.operators import Operators, Product, literal
-from kaio_nb.frontends.rust.syntax import Node
+from kaio_nb.frontends.rust import (
+    calls,
+    control,
+    formatting,
+    memory,
+    operators,
+    places,
+    statements,
+    storage,
+    types,
+)
+from kaio_nb.frontends.rust.context import HANDLERS, PLACES, Context, handles
+from kaio_nb.frontends.rust.items import Item
+from kaio_nb.frontends.rust.operators import Argument, Product
+from kaio_nb.frontends.rust.patterns import constructor
+from kaio_nb.frontends.rust.resolution import PASTE_IT, constant_of, fields_of, path_type, type_of
+from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.values import (
-    TYPES,
-    Inference,
+    UNIT,
+    ZERO,
+    Compound,
+    Generic,
+    Iterator,
     Literal,
     Number,
-    Result,
-    Slice,
+    Ref,
+    Text,
     Value,
-    Variable,
+    View,
     describe,
-    scalar_type,
+    is_bare,
+    number,
+    tuple_of,
 )
-from kaio_nb.support.errors import CompileError, Dim3
 
-MAX_DEPTH = 150
-MAX_NODES = 200_000
 _NUMBER = re.compile(r"(0x[0-9a-fA-F]+|0b[01]+|0o[0-7]+|[\d.]+(?:[eE][-+]?\d+)?)(\w*)")
+# The method of each operator's trait.
+_METHODS = {
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "&": "bitand", "|": "bitor",
+    "^": "bitxor", "<<": "shl", ">>": "shr", "==": "eq", "!=": "eq",
+}  # fmt: skip
 
 
-@dataclass
-class FunctionFrame:
-    """One function being lowered. A helper's `return` writes `result` and leaves `exit`."""
+@handles("integer_literal", "float_literal")
+def _number(cx: Context, node: Node) -> Value:
+    match = _NUMBER.fullmatch(node.text.replace("_", ""))
+    suffix = path_type(cx, node.word(match[2])) if match and match[2] else types.ANY
+    if match is None or len(match[1]) > 200 or suffix is None:
+        raise node.error(f"`{node.text[:40]}` is not a number that kernels have")
+    digits, base = match[1], 0 if match[1][1:2] in ("x", "b", "o") else 10
+    is_float = node.kind == "float_literal"
+    type = suffix if match[2] else cx.frame.site.unknown(node, "float" if is_float else "int")
+    if is_float and not getattr(type, "is_float", True):
+        raise node.error(f"`{node.text}` is not a number that kernels have")
+    is_float |= getattr(type, "is_float", False)
+    return operators.literal(float(digits) if is_float else int(digits, base), type, node)
 
-    item: Item
-    names: ChainMap[str, Variable | Slice | Item] = field(default_factory=ChainMap)
-    loops: list[tuple[str | None, ir.Label]] = field(default_factory=list)
-    exit: ir.Label | None = None
-    result: ir.Slot | Slice | None = None
+
+@handles("negative_literal")
+def _negative(cx: Context, node: Node) -> Value:
+    return operators.unary(cx, "-", cx.lower(node.children[0]), node)
 
 
-class Expressions(ABC):
-    """A method called `on_KIND` lowers that kind of node.
+@handles("boolean_literal")
+def _boolean(cx: Context, node: Node) -> Value:
+    return number(ir.const(ir.BOOL, node.text == "true"))
 
-    A new array is called `naming`. `lengths` are the values and variables that hold a `.len()`.
-    """
 
-    def __init__(
-        self, item: Item, outside: Outside, inference: Inference, block: Dim3 | None
-    ) -> None:
-        self.b = ir.Builder(item.node.span)
-        self.outside, self.inference, self.block = outside, inference, block
-        self.operators = Operators(self.b, inference)
-        self.frames = [FunctionFrame(item)]
-        self._depth = self._nodes = 0
-        self.naming = "array"
-        self.lengths: set[ir.Operand | ir.Slot] = set()
+@handles("string_literal")
+def _string(cx: Context, node: Node) -> Value:
+    return Text(formatting.string(node))
 
-    @abstractmethod
-    def constant_array(self, node: Node) -> Slice: ...
 
-    @abstractmethod
-    def assign_array(self, node: Node, source: Slice) -> None: ...
+@handles("unit_expression", "tuple_expression")
+def _tuple(cx: Context, node: Node) -> Value:
+    return tuple_of(*map(cx.lower, node.children))
 
-    @property
-    def frame(self) -> FunctionFrame:
-        return self.frames[-1]
 
-    def lower(self, node: Node) -> Result:
-        with self.at(node):
-            method = getattr(self, f"on_{node.kind}", None)
-            if method is None:
-                what = node.kind.removesuffix("_expression").removesuffix("_item").replace("_", " ")
-                name = f"`{node['macro'].text}!`" if "macro" in node.fields else f"this {what}"
-                raise node.error(f"{name} is not part of the Rust that kernels can use")
-            result: Result = method(node)
-            return result
+@handles("macro_invocation")
+def _macro(cx: Context, node: Node) -> Value:
+    name = node["macro"].text.rpartition(":")[2].strip() or last_word(node)
+    if any(name in space.macros for space in cx.frame.namespace.chain()):
+        message = f"`{name}!` comes from `macro_rules!`, which kernels cannot use"
+        raise node.error(message, "write it as a generic function")
+    if name not in cx.dialect.macros:
+        raise node.error(f"`{name}!` is not part of the Rust that kernels can use")
+    return cx.dialect.macros[name](cx, node)
 
-    @contextmanager
-    def at(self, node: Node) -> Iterator[None]:
-        self._depth, self._nodes = self._depth + 1, self._nodes + 1
-        if self._depth > MAX_DEPTH:
-            raise node.error(f"with its helpers, this is nested more than {MAX_DEPTH} deep")
-        if self._nodes > MAX_NODES:
-            raise node.error(f"with its helpers inlined, the kernel has over {MAX_NODES:,} parts")
-        outer, self.b.span = self.b.span, node.span
-        yield
-        self.b.span, self._depth = outer, self._depth - 1
 
-    @contextmanager
-    def inside(self, frame: FunctionFrame, use: Node) -> Iterator[None]:
-        if any(active.item is frame.item for active in self.frames):
-            raise use.error(
-                f"{frame.item.node['name'].text} uses itself",
-                "a GPU kernel cannot recurse: write a loop",
-            )
-        self.frames.append(frame)
-        yield
-        self.frames.pop()
+@handles("array_expression")
+def _array(cx: Context, node: Node) -> Value:
+    """One of numbers goes into local memory. Any other stays a list of values."""
+    is_repeated = "length" in node.fields
+    nodes = node.children[:1] if is_repeated else node.children
+    values = [cx.lower(item) for item in nodes]
+    typed = [v for v in values if not is_bare(v, int)]
+    element = (typed or values)[0].type if values else cx.frame.site.unknown(node)
+    if values and not typed and all(isinstance(types.bare(v.type), types.Unknown) for v in values):
+        element = cx.frame.site.unknown(node, "number")  # `[0; 4]` may be declared as floats
+        values = [replace(v, type=element) for v in values if isinstance(v, Literal)]
+    values = [places.conform(cx, v, element, at) for v, at in zip(values, nodes, strict=True)]
+    length = constant_of(cx, node["length"]) if is_repeated else len(values)
+    if cx.is_comptime or not (memory.can_hold(element) and length):
+        cx.spend(node, abs(length) // 4)
+        parts = tuple(values) * (length if is_repeated else 1)
+        return Compound(types.Applied("array", (element, len(parts))), parts)
+    view = memory.allocate(cx, "local", element, length, node)
+    if is_repeated:
+        with memory.each(cx, view) as index:
+            storage.store(cx, memory.at(cx, view, index), values[0], node)
+    else:
+        for place, value in zip(places.items(cx, view, node), values, strict=True):
+            storage.store(cx, place, value, node)
+    return replace(view, is_temporary=True)
 
-    def number(self, node: Node) -> Number:
-        result = self.lower(node)
-        if not isinstance(result, (Literal, Value)):
-            raise node.error(f"expected a number, found {describe(result)}")
-        return result
 
-    def typed(self, node: Node, type: ir.Scalar) -> ir.Operand:
-        return self.inference.convert(self.b, self.lower(node), type, node)
+@handles("struct_expression")
+def _struct(cx: Context, node: Node) -> Value:
+    if (made := constructor(cx, node["name"])) is None:
+        raise cx.unknown(node["name"], "struct or variant", [], PASTE_IT)
+    item = types.head(made[0])
+    assert isinstance(item, Item)
+    names, given = [field.name for field in fields_of(item, made[1])], dict[str, Argument]()
+    for part in node.under("body"):
+        source = part.fields.get("value") or part.children[0]
+        if part.kind == "base_field_initializer":
+            whole = types.instantiate(made[0], cx.frame.site, (node, "constructor"))
+            base = Ref(places.conform(cx, cx.lower(source), whole, source), False)
+            rest = (places.field(cx, base, source.word(name)) for name in names)
+            given = {n: (r.place, source) for n, r in zip(names, rest, strict=True)} | given
+            continue
+        name = part.fields.get("field", source)
+        if name.text not in names:
+            raise cx.unknown(name, f"field of {item.name}", names)
+        given[name.text] = cx.lower(source), source
+    if missing := [name for name in names if name not in given]:
+        raise node["name"].error(f"this needs a value for {', '.join(missing)}")
+    return calls.construct(cx, *made, [given[name] for name in names], node)
 
-    def count(self, node: Node) -> int:
-        value = self.inference.value(self.number(node)).operand
-        if not (isinstance(value, ir.Const) and value.type.is_int and value.value > 0):
-            hint = "declare it with `const`, or make it a notebook number"
-            raise node.error("this must be a positive integer that is known at compile time", hint)
-        return int(value.value)
 
-    def unknown(self, node: Node, what: str, known: Iterable[str]) -> CompileError:
-        close = difflib.get_close_matches(node.text, [*known, *self.frame.item.siblings], 1)
-        return node.error(
-            f"there is no {what} called `{node.text}`",
-            f"did you mean `{close[0]}`?" if close else "",
-        )
+@handles("identifier", "self", table=PLACES)
+def _variable(cx: Context, node: Node) -> Ref:
+    found = cx.frame.names.get(node.text)
+    if isinstance(found, Ref):
+        return found
+    if isinstance(found, Generic):
+        return Ref(calls.generic_value(cx, found), False)
+    value = calls.path(cx, node, "variable")
+    return Ref(value, False, node.text if isinstance(value, View) else "")
 
-    def find(self, name: str) -> object:
-        return self.frame.names.get(name) or self.outside.find(name, self.frame.item.siblings)
 
-    def on_integer_literal(self, node: Node) -> Number:
-        match = _NUMBER.fullmatch(node.text.replace("_", ""))
-        if match is None or len(match[1]) > 200 or (match[2] and match[2] not in TYPES):
-            raise node.error(f"`{node.text[:40]}` is not a number that kernels have")
-        digits, base = match[1], 0 if match[1][1:2] in ("x", "b", "o") else 10
-        number = literal(float(digits) if node.kind == "float_literal" else int(digits, base), node)
-        return (
-            Value(self.inference.convert(self.b, number, TYPES[match[2]], node))
-            if match[2]
-            else number
-        )
+@handles("field_expression", table=PLACES)
+def _field(cx: Context, node: Node) -> Ref:
+    return places.field(cx, cx.place(node["value"]), node["field"])
 
-    on_float_literal = on_integer_literal
 
-    def on_boolean_literal(self, node: Node) -> Value:
-        return Value(ir.const(ir.BOOL, node.text == "true"))
+@handles("index_expression", table=PLACES)
+def _index(cx: Context, node: Node) -> Ref:
+    source, at = node.children
+    ref, index = places.target(cx, cx.place(source), source), cx.lower(at)
+    if isinstance(types.head(ref.place.type), Item):
+        for name in ("index_mut", "index")[not ref.is_mutable :]:
+            if found := calls.user_method(cx, name, [(ref, source), (index, at)], node):
+                return found if isinstance(found, Ref) else Ref(found, False)
+    length = places.length(cx, ref.place)
+    if not isinstance(index, Iterator) or length is None:
+        position = ZERO if length is None else places.index_of(cx, index, at)
+        return places.element(cx, ref, position, source, at.brief)
+    start = places.index_of(cx, index.start, at) if index.start else ZERO
+    end = places.index_of(cx, index.end, at) if index.end else length
+    return places.subslice(cx, ref, start, cx.b.op("add", end, int(index.is_inclusive)), at)
 
-    def on_parenthesized_expression(self, node: Node) -> Result:
-        return self.lower(node.children[0])
 
-    def on_unit_expression(self, node: Node) -> None:
-        return None
+@handles("unary_expression", table=PLACES)
+def _unary(cx: Context, node: Node) -> Ref:
+    symbol, source = node.tokens[0], node.children[0]
+    if symbol == "*":
+        ref = cx.place(source)
+        return places.follow(cx, ref, node) or ref
+    value = places.plain(cx, cx.lower(source), source)
+    if not places.is_numeric(value):
+        name = "neg" if symbol == "-" else "not"
+        if (found := calls.user_method(cx, name, [(value, source)], node)) is None:
+            raise node.error(f"`{symbol}` cannot be applied to {describe(value)}")
+        return Ref(found, False)
+    return Ref(operators.unary(cx, symbol, value, node), False)
 
-    def on_scoped_identifier(self, node: Node) -> Number:
-        return builtins.constant(node)
 
-    def on_identifier(self, node: Node) -> Result:
-        found = self.find(node.text)
-        if isinstance(found, Variable):
-            value = self.b.read(found.slot)
-            if found.slot in self.lengths:
-                self.lengths.add(value)
-            return Value(value, found.open, found.widens)
-        if isinstance(found, Slice):
+def _read(cx: Context, node: Node) -> Value:
+    return places.read(cx, PLACES[node.kind](cx, node), node)
+
+
+HANDLERS.update(dict.fromkeys(PLACES, _read))
+
+
+@handles("reference_expression")
+def _reference(cx: Context, node: Node) -> Value:
+    source = node["value"].bare()
+    ref = cx.place(source)
+    if not node.is_mutable:
+        return replace(ref, is_mutable=False)
+    is_value = source.kind not in PLACES or not (ref.is_mutable or ref.name or source.is_library)
+    if is_value and not isinstance(ref.place, Ref) and places.follow(cx, ref, node) is None:
+        return storage.temporary(cx, places.read(cx, ref, node), node)
+    return ref
+
+
+@handles("type_cast_expression")
+def _cast(cx: Context, node: Node) -> Value:
+    source = node["value"]
+    type = types.instantiate(type_of(cx, node["type"]), cx.frame.site, node)
+    value = cx.lower(source)
+    if not types.is_scalar(type) or types.is_reference(type):
+        return places.conform(cx, value, type, source)
+    if type is ir.BOOL and describe(places.plain(cx, value, source)) != "bool":
+        raise node.error("nothing can be cast to bool", "compare it instead: `x != 0`")
+    if type is ir.F64 and source.bare().kind == "binary_expression":  # noqa: SIM102
+        if isinstance(value, Number) and getattr(types.bare(value.type), "kind", "") == "float":
+            cx.inference.unify(value.type, type)  # literals alone, as in `(1.0 / 3.0) as f64`
+    return operators.cast(cx, value, type, source)
+
+
+def _term(cx: Context, node: Node) -> Value:
+    """A value, or a product that the caller may still fuse with a sum."""
+    node = node.bare()
+    if node.kind != "binary_expression" or node["operator"].text in ("&&", "||"):
+        return cx.lower(node)
+    return cx.run(_operation, node)
+
+
+def _operation(cx: Context, node: Node) -> Value:
+    left, right = [(_term(cx, node[side]), node[side]) for side in ("left", "right")]
+    return _binary(cx, node["operator"].text, left, right, node)
+
+
+def _is_users(value: Value) -> bool:
+    return isinstance(types.head(value.type), Item)
+
+
+def _binary(cx: Context, symbol: str, left: Argument, right: Argument, node: Node) -> Value:
+    if _is_users(left[0]) or _is_users(right[0]):
+        args = [(operators.finish(cx, value), at) for value, at in (left, right)]
+        if found := calls.user_method(cx, _METHODS.get(symbol, ""), args, node):
+            return operators.unary(cx, "!", found, node) if symbol == "!=" else found
+        if symbol not in ("==", "!="):
+            sides = f"{describe(args[0][0])} and {describe(args[1][0])}"
+            raise node.error(f"`{symbol}` cannot be applied to {sides}")
+    return operators.binary(cx, symbol, left, right, node)
+
+
+@handles("binary_expression")
+def _binary_expression(cx: Context, node: Node) -> Value:
+    symbol = node["operator"].text
+    if symbol not in ("&&", "||"):
+        return operators.finish(cx, _operation(cx, node))
+    left = statements.condition_of(cx, node["left"])
+    goes_on = left if symbol == "&&" else cx.b.op("not", left)
+    if isinstance(goes_on, ir.Const):
+        return number(statements.condition_of(cx, node["right"]) if goes_on.value else left)
+    result = storage.temporary(cx, number(left), node).place
+
+    def right() -> Value:
+        storage.store(cx, result, number(statements.condition_of(cx, node["right"])), node)
+        return UNIT
+
+    control.when(cx, goes_on, node, right)
+    return places.load(cx, result, node)
+
+
+@handles("assignment_expression")
+def _assignment(cx: Context, node: Node) -> Value:
+    _assign(cx, node["left"].bare(), cx.lower(node["right"]), node["right"])
+    return UNIT
+
+
+def _assign(cx: Context, target: Node, value: Value, source: Node) -> None:
+    if target.kind == "_":
+        return
+    if target.kind in ("tuple_expression", "array_expression"):
+        parts = [places.load(cx, part, source) for part in places.items(cx, value, source)]
+        if len(parts) != len(target.children):
+            raise target.error(f"this has {len(target.children)} parts, and the value {len(parts)}")
+        for child, part in zip(target.children, parts, strict=True):
+            _assign(cx, child.bare(), part, source)
+        return
+    ref = cx.place(target)
+    if isinstance(ref.place, View) and isinstance(value, Ref):
+        hint = f"write `*{source.text}` to copy the array that it refers to"
+        raise source.error(f"expected {describe(ref.place)}, found {describe(value)}", hint)
+    _store(cx, ref, value, target, source)
+
+
+def _store(cx: Context, ref: Ref, value: Value, target: Node, source: Node) -> None:
+    if not isinstance(value, Ref):
+        ref = places.target(cx, ref, target)
+    storage.require_mutable(ref, target)
+    with cx.placed(target):
+        storage.store(cx, ref.place, value, source)
+
+
+@handles("compound_assignment_expr")
+def _compound_assignment(cx: Context, node: Node) -> Value:
+    symbol, target, source = node["operator"].text[:-1], node["left"].bare(), node["right"]
+    right = _term(cx, source)
+    right = right if isinstance(right, Product) else places.plain(cx, right, source)
+    ref = places.target(cx, cx.place(target), target)
+    if _is_users(ref):
+        args = [(ref, target), (operators.finish(cx, right), source)]
+        if found := calls.user_method(cx, f"{_METHODS[symbol]}_assign", args, node):
             return found
-        if found is None:
-            raise self.unknown(node, "variable", self.frame.names)
-        if not isinstance(found, Item):
-            return self._outside_number(found, node, self.frame.item.siblings)
-        if found.is_function or "value" not in found.node.fields:
-            raise node.error(f"`{node.text}` is not a value", "to call a function, add parentheses")
-        with self.inside(FunctionFrame(found), node):
-            return self._const_item(found.node)
-
-    def _outside_number(self, value: object, node: Node, siblings: Mapping[str, Item]) -> Number:
-        plain = value.item() if isinstance(value, np.generic) else value
-        assert isinstance(plain, (int, float))
-        number = (
-            Value(ir.const(ir.BOOL, plain)) if isinstance(plain, bool) else literal(plain, node)
-        )
-        item = siblings.get(node.text)
-        if item is None or item.is_function:
-            return number
-        return Value(self.inference.convert(self.b, number, scalar_type(item.node["type"]), node))
-
-    def _const_item(self, node: Node) -> Result:
-        if node["type"].kind == "array_type":
-            return self.constant_array(node)
-        result = Value(self.typed(node["value"], scalar_type(node["type"])))
-        if isinstance(result.operand, ir.Const):
-            self.outside.constants[node["name"].text] = result.operand.value
-        return result
-
-    def check_writable(self, array: Slice, node: Node) -> None:
-        if not array.writable:
-            fix = "`mut`, and any reference to it with `&mut`"
-            fix = f"`&mut [{array.buffer.dtype}]`" if array.buffer.space == "global" else fix
-            hint = f"to write to it, declare it with {fix}"
-            if array.buffer.space == "const":
-                hint = f"write to a copy of it: `let mut copy = {array.buffer.name};`"
-            raise node.error(f"`{array.name}` is read-only", hint)
-
-    def _indexed(self, array_node: Node, index_node: Node) -> tuple[Slice, ir.Operand, str]:
-        """The array, the index, and the index as it was written."""
-        array = self.lower(array_node)
-        if not isinstance(array, Slice):
-            raise array_node.error(
-                f"`{array_node.text}` cannot be indexed: it is {describe(array)}"
-            )
-        number = self.number(index_node)
-        if isinstance(number, Literal):
-            index = self.inference.convert(self.b, number, ir.I64, index_node)
-        elif number.type.is_int:
-            index = self.b.cast(number.operand, ir.I64)
-        else:
-            raise index_node.error(
-                f"an index is an integer, not {number.type}", "convert it with `as u32`"
-            )
-        return array, index, " ".join(index_node.text.split())
-
-    def place(self, array_node: Node, index_node: Node) -> tuple[Slice, ir.Access]:
-        """A number that is to be written."""
-        array, index, text = self._indexed(array_node, index_node)
-        self.check_writable(array, array_node)
-        if array.inner:
-            raise index_node.error(f"this is {describe(array.row(index))}, not a number")
-        return array, array.access(index, text)
-
-    def element(self, array: Slice, index: ir.Operand, text: str = "") -> Value | Slice:
-        if array.inner:
-            return array.row(index, text)
-        return Value(self.b.load(array.access(index, text)), array.open)
-
-    def on_index_expression(self, node: Node) -> Value | Slice:
-        return self.element(*self._indexed(*node.children))
-
-    def on_reference_expression(self, node: Node) -> Slice:
-        array = self.lower(node["value"])
-        if not isinstance(array, Slice):
-            raise node.error("only a whole array can be borrowed", "pass a number by value")
-        writable = array.writable and node.child("mutable_specifier") is not None
-        return replace(array, writable=writable, kind="reference")
-
-    def _dereferenced(self, node: Node) -> Result:
-        """A loop over a slice binds its numbers themselves, so `*` leaves a number as it is."""
-        result = self.lower(node)
-        if isinstance(result, Slice) and isinstance(result.length, ir.Const):
-            return replace(result, kind="array")
-        return result
-
-    def on_type_cast_expression(self, node: Node) -> Value:
-        type, number = scalar_type(node["type"]), self.number(node["value"])
-        if type is ir.BOOL and describe(number) != "bool":
-            raise node.error("nothing can be cast to bool", "compare it instead: `x != 0`")
-        if isinstance(number, Literal):
-            return Value(ir.const(type, number.value))
-        return Value(self.b.cast(number.operand, type))
-
-    def on_unary_expression(self, node: Node) -> Result:
-        operand = node.children[0]
-        if node.tokens[0] == "*":
-            return self._dereferenced(operand)
-        suffix = (
-            re.search(r"i(8|16|32|64|size)$", operand.text)
-            if operand.kind == "integer_literal"
-            else None
-        )
-        if suffix and node.tokens[0] == "-":  # -128i8 fits, though 128i8 does not
-            digits = self.number(replace(operand, data=operand.data[: suffix.start()]))
-            negated = self.operators.unary("-", digits, node)
-            return Value(self.inference.convert(self.b, negated, TYPES[suffix[0]], node))
-        return self.operators.unary(node.tokens[0], self.number(operand), node)
-
-    def term(self, node: Node) -> Number | Product:
-        """A number, or a product that the caller may still fuse with a sum."""
-        node = node.bare()
-        if node.kind != "binary_expression" or node["operator"].text in ("&&", "||"):
-            return self.number(node)
-        with self.at(node):
-            left = self.term(node["left"])
-            return self.operators.binary(
-                node["operator"].text, left, self.term(node["right"]), node
-            )
-
-    def on_binary_expression(self, node: Node) -> Number:
-        symbol = node["operator"].text
-        if symbol not in ("&&", "||"):
-            return self.operators.finish(self.term(node))
-        slot, left = ir.Slot(ir.BOOL), self.typed(node["left"], ir.BOOL)
-        self.b.write(slot, left)
-        with self.b.when(left if symbol == "&&" else self.b.op("not", left)):
-            self.b.write(slot, self.typed(node["right"], ir.BOOL))
-        return Value(self.b.read(slot))
-
-    def on_assignment_expression(self, node: Node) -> None:
-        target, source = node["left"].bare(), node["right"]
-        is_number = "operator" in node.fields or source.bare().kind == "binary_expression"
-        right = self.term(source) if is_number else self.lower(source)
-        if isinstance(right, Slice):
-            self.assign_array(node, right)
-            return
-        if right is None:
-            raise source.error("expected a number, found no value")
-        array = access = None
-        if target.kind == "index_expression":
-            array, access = self.place(*target.children)
-            with self.at(target):
-                current = Value(
-                    self.b.load(access) if "operator" in node.fields else ir.const(access.type, 0),
-                    array.open,
-                )
-        else:
-            variable = self._assignable(target)
-            old = (
-                self.b.read(variable.slot)
-                if "operator" in node.fields
-                else ir.const(variable.slot.type, 0)
-            )
-            current = Value(old, variable.open)
-        if "operator" in node.fields:
-            right = self.operators.binary(node["operator"].text[:-1], current, right, node)
-        value = self.operators.finish(right)
-        if current.open:
-            value = self.inference.unify(self.b, [(current, target), (value, node["right"])])[1]
-            operand = self.b.cast(value.operand, current.type)
-        else:
-            operand = self.inference.convert(self.b, value, current.type, node["right"])
-        with self.at(target):
-            self.b.store(access, operand) if access else self.b.write(variable.slot, operand)
-
-    on_compound_assignment_expr = on_assignment_expression
-
-    def _assignable(self, target: Node) -> Variable:
-        variable = self.frame.names.get(target.text)
-        if not isinstance(variable, Variable):
-            found = self.lower(target)  # which has the better words for an unknown name
-            if isinstance(found, Slice):
-                raise target.error(f"this is {describe(found)}, not a number")
-            raise target.error("only a variable or an element can be assigned to")
-        if not variable.mutable:
-            raise target.error(
-                f"`{target.text}` is not mutable", f"declare it as `mut {target.text}`"
-            )
-        return variable
+    with cx.placed(target):
+        old = places.read(cx, ref, target)
+    value = operators.finish(cx, _binary(cx, symbol, (old, target), (right, source), node))
+    _store(cx, ref, value, target, source)
+    return UNIT

@@ -12,6 +12,7 @@ _PIECE = re.compile(r"\{\{|\}\}|\{([^{}:]*)(?::([^{}]*))?\}|[{}]")
 _SPEC = re.compile(
     r"(?P<layout>(.?[<^>])?\+?#?0?\d{0,3})(?P<precision>\.\d{1,3})?(?P<kind>[?xXobe]?)"
 )
+_CONVERSION = re.compile(r"(%%|%[-+ #0]*\d{0,3}(?:\.\d{1,3})?[hl]{0,2}[diuxXoeEfgG])")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -26,7 +27,7 @@ def message(args: list[Node], evaluate: Callable[[Node], ir.Operand]) -> ir.Text
     }
     positional = [evaluate(n) for n in rest if n.kind != "assignment_expression"]
 
-    text, parts, at, following = _string(template), list[str | ir.Field](), 0, 0
+    text, parts, at, following = string(template), list[str | ir.Field](), 0, 0
     for piece in _PIECE.finditer(text):
         parts.append(text[at : piece.start()])
         at, name = piece.end(), piece[1]
@@ -36,9 +37,7 @@ def message(args: list[Node], evaluate: Callable[[Node], ir.Operand]) -> ir.Text
             parts.append(piece[0][0])
             continue
         if name.isidentifier():
-            value = named.get(name) or evaluate(
-                Node("identifier", template.span, memoryview(name.encode()))
-            )
+            value = named.get(name) or evaluate(template.word(name))
         else:
             index = int(name) if name.isdecimal() and len(name) < 4 else None if name else following
             following += not name
@@ -52,7 +51,24 @@ def message(args: list[Node], evaluate: Callable[[Node], ir.Operand]) -> ir.Text
     return tuple(part for part in parts if part != "")
 
 
-def _string(node: Node) -> str:
+def printf(args: list[Node], evaluate: Callable[[Node], ir.Operand]) -> ir.Text:
+    """A message in the format of C's `printf`."""
+    if not args or args[0].kind != "string_literal":
+        return message(args, evaluate)
+    template, values, parts = args[0], [evaluate(arg) for arg in args[1:]], list[str | ir.Field]()
+    if len(values) > ir.MAX_FIELDS:
+        raise template.error(f"a message can show at most {ir.MAX_FIELDS} values")
+    for at, piece in enumerate(_CONVERSION.split(string(template))):
+        if at % 2 == 0 or piece == "%%":
+            parts.append(piece[at % 2 :])
+        elif not values or values[0].type.is_float != (piece[-1] in "eEfgG"):
+            raise template.error(f"the format has no argument of the right type for `{piece}`")
+        else:
+            parts.append(ir.Field(values.pop(0), re.sub("[hl]", "", piece)))
+    return tuple(part for part in parts if part != "")
+
+
+def string(node: Node) -> str:
     return "".join(c.text if c.kind == "string_content" else _escape(c) for c in node.children)
 
 

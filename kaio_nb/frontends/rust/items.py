@@ -1,54 +1,177 @@
-"""The functions and constants of a Rust source, and the outside names that it may use."""
+"""The items of a Rust source by name, and the outside names that it may use."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from kaio_nb.frontends.rust.syntax import Node
 
+_VALUES = ("function_item", "function_signature_item", "const_item", "static_item")
+_TYPES = ("struct_item", "enum_item", "trait_item", "type_item", "mod_item")
+ITEMS = (*_VALUES, *_TYPES, "impl_item", "use_declaration", "macro_definition")
+
+
+def type_key(name: str) -> str:
+    """Types have names of their own, so a Rust struct never replaces a notebook's class."""
+    return f"type {name}"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Item:
-    """A `fn` or a `const`. It goes into the notebook under its name, for later cells to use."""
+    """It goes into the notebook under its `key`, for later cells to use."""
 
     node: Node
-    siblings: Mapping[str, Item]
+    namespace: Namespace
 
     def __repr__(self) -> str:
-        return f"<Rust {'fn' if self.is_function else 'const'} {self.node['name'].text}>"
+        return f"<Rust {'fn' if self.is_function else self.kind} {self.name}>"
+
+    @cached_property
+    def kind(self) -> str:
+        return self.node.kind.removesuffix("_item")
+
+    @cached_property
+    def name(self) -> str:
+        if self.kind == "impl":
+            parts = (self.node[n].brief for n in ("trait", "type") if n in self.node.fields)
+            return " for ".join(parts)
+        return self.node["name"].text
+
+    @property
+    def key(self) -> str:
+        if self.kind == "impl":
+            return f"impl {self.name}"
+        return type_key(self.name) if self.node.kind in _TYPES else self.name
 
     @property
     def is_function(self) -> bool:
-        return self.node.kind == "function_item"
+        return self.kind == "function"
+
+    @cached_property
+    def members(self) -> Namespace:
+        """What a module, a trait or an `impl` holds."""
+        return Namespace.of(self.node.under("body"), self.namespace)
+
+    @cached_property
+    def variants(self) -> list[str]:
+        return [variant["name"].text for variant in self.node.under("body")]
+
+
+@dataclass(eq=False)
+class Namespace:
+    """`imports` has the path of each name that a `use` brings in, and `globs` those before a `*`.
+
+    `doubles` are the keys that several items have, each under a `#[cfg]`.
+    """
+
+    parent: Namespace | None
+    items: dict[str, Item] = field(default_factory=dict)
+    impls: list[Item] = field(default_factory=list)
+    imports: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    globs: list[tuple[str, ...]] = field(default_factory=list)
+    macros: set[str] = field(default_factory=set)
+    doubles: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node], parent: Namespace | None) -> Namespace:
+        result = cls(parent)
+        for node in nodes:
+            condition = node.attribute("cfg")
+            if node.kind not in ITEMS or (condition and condition.brief == "cfg(test)"):
+                continue
+            if node.kind == "use_declaration":
+                result._use(node["argument"], ())
+            elif node.kind == "macro_definition":
+                result.macros.add(node["name"].text)
+            elif (item := Item(node, result)).kind == "impl":
+                result.impls.append(item)
+            elif item.key not in result.items or item.name == "_":
+                result.items[item.key] = item
+            elif condition:
+                result.doubles.add(item.key)
+            else:
+                raise node["name"].error(f"`{item.name}` is defined twice")
+        return result
+
+    def _use(self, node: Node, prefix: tuple[str, ...]) -> None:
+        def path(part: Node | None) -> tuple[str, ...]:
+            return (*prefix, *("".join(part.text.split()).split("::") if part else ()))
+
+        if node.kind in ("use_list", "scoped_use_list"):
+            for child in node.fields.get("list", node).children:
+                self._use(child, path(node.fields.get("path")))
+        elif node.kind == "use_wildcard":
+            self.globs.append(path(next(iter(node.children), None)))
+        elif node.kind == "use_as_clause":
+            self.imports[node["alias"].text] = path(node["path"])
+        else:
+            self.imports[path(node)[-1]] = path(node)
+
+    def chain(self) -> Iterator[Namespace]:
+        """Itself, and then those around it."""
+        namespace: Namespace | None = self
+        while namespace:
+            yield namespace
+            namespace = namespace.parent
+
+    def nested(self) -> Iterator[Namespace]:
+        """Itself, and its modules at any depth."""
+        yield self
+        for item in self.items.values():
+            if item.kind == "mod":
+                yield from item.members.nested()
+
+    def own(self, key: str) -> Item | None:
+        item = self.items.get(key)
+        if item and key in self.doubles:
+            hint = "there are no features to choose by: delete all but one"
+            raise item.node["name"].error(f"`{item.name}` is defined twice, under `#[cfg]`", hint)
+        return item
+
+    def names(self) -> list[str]:
+        return [item.name for namespace in self.chain() for item in namespace.items.values()]
 
 
 class Outside:
-    """Finds names that are not variables, and remembers what the notebook gave for them."""
+    """What the notebook and the cell's line give, and which of it a kernel has used."""
 
     def __init__(self, scope: Mapping[str, object], constants: Mapping[str, object]) -> None:
-        self.scope, self.given = scope, constants
+        self.scope, self._given = scope, constants
         self.constants: dict[str, object] = {}
         self._seen: dict[str, object] = {}
+        self._impls: list[Item] | None = None
 
-    def find(self, name: str, siblings: Mapping[str, Item]) -> object:
-        """An Item, a number, or None. A value from `constants` replaces a `const` item's."""
-        if _is_number(self.given.get(name)):
-            self.constants[name] = self.given[name]
-            return self.given[name]
-        if name in siblings:
-            return siblings[name]
-        found = self._seen[name] = self.scope.get(name)
-        if _is_number(found):
-            self.constants[name] = found
-        return found if isinstance(found, Item) or _is_number(found) else None
+    def given(self, name: str) -> object:
+        """What the cell's line or `constants` has under a name, or None."""
+        if (value := self._given.get(name)) is not None:
+            self.constants[name] = value
+        return value
+
+    def given_number(self, name: str) -> object:
+        return self.given(name) if is_number(self._given.get(name)) else None
+
+    def find(self, key: str) -> object:
+        """The notebook's item or number, or None."""
+        found = self._seen[key] = self.scope.get(key)
+        if is_number(found):
+            self.constants[key] = found
+        return found if isinstance(found, Item) or is_number(found) else None
+
+    def impls(self) -> list[Item]:
+        """Those of earlier cells."""
+        if self._impls is None:
+            keys = [key for key in list(self.scope) if str(key).startswith("impl ")]
+            self._impls = [item for item in map(self.find, keys) if isinstance(item, Item)]
+        return self._impls
 
     def is_current(self) -> bool:
         return all(self.scope.get(name) is value for name, value in self._seen.items())
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, (numbers.Integral, float, np.floating, np.bool_))

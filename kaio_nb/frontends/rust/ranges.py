@@ -44,7 +44,7 @@ def counter(
     is_near = (is_length or _is_small(end)) and (_is_small(start) or not start.type.is_signed)
     if is_near and sum(step is not None for step in adapters) < 2:
         return _by_value(b, start, end, adapters, inclusive)
-    return _by_count(b, start, end, adapters, inclusive)
+    return by_count(b, start, end, adapters, inclusive)
 
 
 def _is_small(value: ir.Operand) -> bool:
@@ -74,7 +74,7 @@ def _by_value(
     return Counter(start, stop, step, direction)
 
 
-def _by_count(
+def by_count(
     b: ir.Builder, start: ir.Operand, end: ir.Operand, adapters: list[Adapter], inclusive: bool
 ) -> Counter:
     """Every item fits the type, so the wrapping arithmetic that finds one is exact."""

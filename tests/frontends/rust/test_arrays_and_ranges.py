@@ -48,6 +48,7 @@ CASES = {
     "let mut s = 0; for v in a { a[1] = 50; s = s * 10 + v; } [s, a[1]]": [12, 50],
     "let mut s = 0; for &v in a.iter().rev() { s = s * 10 + v; } for v in &a { s += *v; } [s, 0]": [24, 0],
     "for mut row in m { row[0] += 1; a[0] += row[0]; } [a[0], m[1][0]]": [7, 3],
+    "for v in &mut a { *v += 5; } a": [6, 7],
     "for row in &mut m { row[0] = -1; } [m[0][0], m[1][0]]": [-1, -1],
     "let mut b = [0; 2]; let c = b; b[0] = 1u64 << 40; [(b[0] >> 39) as i32, (c[0] + b[0] > 0) as i32]": [2, 1],
 }  # fmt: skip
@@ -77,12 +78,12 @@ def test_each_index_of_a_nested_array_is_checked():
         ("a = [1, 2, 3];", "expected [i32; 2], found [i32; 3]"),
         ("let b = a; b = a;", "`b` is read-only"),
         ("let r = &a; a = r;", "write `*r`"),
-        ("m[0] = 1;", "this is [i32; 2], not a number"),
+        ("m[0] = 1;", "expected [i32; 2], found an integer"),
         ("a[0] = a;", "expected i32, found [i32; 2]"),
         ("let b = [a, [1]];", "expected [i32; 2], found [i32; 1]"),
-        ("doubled([0.5f32; 2]);", "expected i32, found f32"),
+        ("doubled([0.5f32; 2]);", "expected [i32; 2], found [f32; 2]"),
         ("ROW[0] = 1;", "let mut copy = ROW;"),
-        ("for v in &mut a { *v = 1; }", "only a variable or an element"),
+        ("for v in &a { *v = 1; }", "`v` is read-only"),
         ("let b = [[0; 1000]; 1000];", "4000000 bytes of local memory"),
     ],
 )

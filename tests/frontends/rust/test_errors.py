@@ -15,10 +15,11 @@ from kaio_nb.runtime.call import plan
     ("head", "words"),
     [
         ("fn k(name: String)", "cannot be a `String`"),
-        ("fn k(x: &Vec<f32>)", "cannot be a `&Vec<f32>`"),
-        ("fn k(x: &[String])", "`String` is not a type"),
+        ("fn k(x: &Vec<f32>)", "`Vec<f32>` is not a type"),
+        ("fn k(x: &[String])", "holds numbers, not str"),
         ("fn k(x: &[f32]) -> f32", "cannot return a value"),
-        ("fn k<T>(x: &[T])", "generics"),
+        ("fn k<T>(x: &[f32])", "nothing says what T is"),
+        ("fn k(x: &mut f32)", "take `&mut [f32]`"),
         ("fn k(x: u32, x: u32)", "two parameters"),
     ],
 )
@@ -58,7 +59,7 @@ def test_a_block_of_over_1024_threads(size):
         ("break;", "not inside a loop"),
         ("return 1;", "returns nothing"),
         ("let v = vec![1];", "`vec!` is not part of"),
-        ("let f = |a| a;", "this closure is not part of"),
+        ("let f = async { 1 };", "this async block is not part of"),
         ('println!("{} {}", n);', "no argument for `{}`"),
         ("println!(\u201chi\u201d);", "curly quote"),
         ("let a = 1 let b = 2;", "invalid Rust"),

@@ -1,0 +1,243 @@
+"""Lowers blocks, `let`, `if` and `match`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kaio_nb import ir
+from kaio_nb.frontends.rust import control, functions, patterns, places, types
+from kaio_nb.frontends.rust.context import Context, Exited, Region, Target, handles
+from kaio_nb.frontends.rust.control import Arm
+from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace
+from kaio_nb.frontends.rust.patterns import Match
+from kaio_nb.frontends.rust.resolution import type_of
+from kaio_nb.frontends.rust.syntax import Node, last_word
+from kaio_nb.frontends.rust.values import UNIT, Enum, Ref, Value, describe, number
+
+_IGNORED = ("inner_attribute_item", "empty_statement", "label", *ITEMS)
+
+
+@handles("block")
+def _block(cx: Context, node: Node) -> Value:
+    label = node.child("label")
+    if label is None:
+        return _statements(cx, node)
+
+    def run(region: Region) -> Value:
+        cx.frame.targets.append(Target(label.text, region, None))
+        try:
+            return _statements(cx, node)
+        finally:
+            cx.frame.targets.pop()
+
+    return control.exitable(cx, node, run)
+
+
+def _statements(cx: Context, node: Node) -> Value:
+    result: Value = UNIT
+    with cx.scope():
+        if any(child.kind in ITEMS for child in node.children):
+            known = cx.inference.namespaces
+            cx.frame.namespace = known.get(node) or Namespace.of(node.children, cx.frame.namespace)
+            known[node] = cx.frame.namespace
+        for child in node.children:
+            if child.kind not in _IGNORED:
+                result = cx.lower(child)
+            elif child.kind == "empty_statement":
+                result = UNIT
+    return result
+
+
+@handles("unsafe_block", "parenthesized_expression", "else_clause")
+def _inner(cx: Context, node: Node) -> Value:
+    return cx.lower(node.children[0])
+
+
+@handles("const_block")
+def _const_block(cx: Context, node: Node) -> Value:
+    with cx.comptime():
+        return cx.lower(node["body"])
+
+
+@handles("expression_statement")
+def _expression(cx: Context, node: Node) -> Value:
+    result = cx.lower(node.children[0])
+    return UNIT if ";" in node.tokens else result
+
+
+@handles("let_declaration")
+def _let(cx: Context, node: Node) -> Value:
+    pattern = node["pattern"]
+    type = type_of(cx, node["type"]) if "type" in node.fields else types.ANY
+    if "value" not in node.fields:
+        patterns.declare_later(cx, pattern, type)
+        return UNIT
+    source = node["value"].bare()
+    if pattern.kind == "macro_invocation" and last_word(pattern) == "size":
+        name = pattern.contents("type").children[0].text
+        cx.frame.generics[name] = places.count_of(cx, cx.lower(source), source)
+        return UNIT
+    if "alternative" in node.fields or any(
+        n.kind == "ref_pattern" or "ref" in n.tokens for n in pattern.walk()
+    ):
+        _let_place(cx, node, Match(cx, pattern, cx.place(source)))
+        return UNIT
+    outer, cx.naming = cx.naming, pattern.text if pattern.kind == "identifier" else cx.naming
+    try:
+        value = cx.lower(source)
+        is_shared = isinstance(value, Ref) and source.kind == "macro_invocation"
+        if not (is_shared and types.head(type) == "array"):
+            value = places.conform(cx, value, type, source)
+    finally:
+        cx.naming = outer
+    if value == UNIT and source.kind == "block" and pattern.text[0] != "_" and type != UNIT.type:
+        raise source.error("this gives no value", "a block's value is its last line, with no `;`")
+    patterns.bind(cx, pattern, value, node.is_mutable)
+    return UNIT
+
+
+def _let_place(cx: Context, node: Node, match: Match) -> None:
+    def otherwise() -> Value:
+        if "alternative" not in node.fields:
+            raise node["pattern"].error("this pattern may not match", "add an `else`")
+        cx.lower(node["alternative"])
+        raise node["alternative"].error("this `else` must leave, with `return` or `break`")
+
+    control.when(cx, cx.b.op("not", match.condition), node, otherwise)
+    match.bind()
+
+
+def condition_of(cx: Context, node: Node) -> ir.Operand:
+    value = cx.lower(node)
+    if places.is_vector(value) and len(places.lanes(cx, value)) > 1:
+        hint = "test one lane, or choose lane by lane with `select_many`"
+        raise node.error(f"expected bool, found {describe(value)}", hint)
+    return places.typed(cx, value, ir.BOOL, node)
+
+
+def conditional(
+    cx: Context, test: Node, node: Node, then: tuple[Arm, Node], otherwise: tuple[Arm, Node]
+) -> Value:
+    """The test may bind names for the first arm, as in `if let`."""
+    if test.kind == "let_chain":
+        return _chain(cx, test.children, node, then, otherwise)
+    if test.kind != "let_condition":
+        return control.branch(cx, condition_of(cx, test), node, then, otherwise)
+    options = [(option, None, *then) for option in _alternatives(test["pattern"])]
+    return _arms(cx, cx.place(test["value"]), options, node, otherwise)
+
+
+def _chain(
+    cx: Context, tests: list[Node], node: Node, then: tuple[Arm, Node], otherwise: tuple[Arm, Node]
+) -> Value:
+    names = cx.frame.names
+
+    def outside() -> Value:
+        with cx.scope():
+            cx.frame.names = names
+            return otherwise[0]()
+
+    def rest() -> Value:
+        return _chain(cx, tests[1:], node, then, (outside, otherwise[1]))
+
+    return conditional(cx, tests[0], node, (rest, then[1]) if tests[1:] else then, otherwise)
+
+
+@handles("if_expression")
+def _if(cx: Context, node: Node) -> Value:
+    then, otherwise = node["consequence"], next(iter(node.under("alternative")), None)
+    first = (lambda: cx.lower(then)), then
+    second = (lambda: cx.lower(otherwise) if otherwise else UNIT), otherwise or node
+    result = conditional(cx, node["condition"], node, first, second)
+    return result if otherwise else UNIT
+
+
+def _alternatives(pattern: Node) -> list[Node]:
+    """Those of `a | b` stay together unless they may bind names."""
+    binds = any(
+        n.kind in ("tuple_struct_pattern", "struct_pattern", "tuple_pattern")
+        for n in pattern.walk()
+    )
+    if pattern.kind != "or_pattern" or not binds:
+        return [pattern]
+    return [option for child in pattern.children for option in _alternatives(child)]
+
+
+@handles("match_expression")
+def _match(cx: Context, node: Node) -> Value:
+    arms: list[tuple[Node, Node | None, Arm, Node]] = []
+    for arm in node.under("body"):
+        pattern, value = arm["pattern"], arm["value"]
+        for option in _alternatives(pattern.children[0]):
+            arms.append(
+                (option, pattern.fields.get("condition"), lambda v=value: cx.lower(v), value)
+            )  # type: ignore[misc]
+    return _arms(cx, cx.place(node["value"]), arms, node, None)
+
+
+def _arms(
+    cx: Context,
+    ref: Ref,
+    arms: Sequence[tuple[Node, Node | None, Arm, Node]],
+    node: Node,
+    otherwise: tuple[Arm, Node] | None,
+) -> Value:
+    """Each arm has a pattern, perhaps a guard, and its value with that one's place."""
+    for at, (pattern, guard, arm, place) in enumerate(arms):
+        match = Match(cx, pattern, ref)
+        condition = match.condition
+        if guard and condition != ir.FALSE:
+            condition = _guarded(cx, match, guard)
+        if condition == ir.FALSE:
+            continue
+
+        def taken(match: Match = match, arm: Arm = arm) -> Value:
+            with cx.scope():
+                match.bind()
+                return arm()
+
+        rest = arms[at + 1 :]
+        if not (rest or otherwise):
+            cx.check("assertion", condition, ("no arm of this `match` applies",))
+            return taken()
+        others = lambda rest=rest: _arms(cx, ref, rest, node, otherwise)  # noqa: E731
+        last = rest[0][3] if rest else otherwise[1] if otherwise else node
+        return control.branch(cx, condition, pattern, (taken, place), (others, last))
+    if otherwise:
+        return otherwise[0]()
+    cx.check("assertion", ir.FALSE, ("no arm of this `match` applies",))
+    return control.end_thread(cx)
+
+
+def _guarded(cx: Context, match: Match, guard: Node) -> ir.Operand:
+    def holds() -> Value:
+        with cx.scope():
+            match.bind()
+            return number(condition_of(cx, guard))
+
+    arms = (holds, guard), (lambda: number(ir.FALSE), guard)
+    return places.typed(cx, control.branch(cx, match.condition, guard, *arms), ir.BOOL, guard)
+
+
+def matches(cx: Context, node: Node) -> Value:
+    """The `match` that `matches!` stands for."""
+    pattern = node.under("body")[0]["pattern"]
+    guard, yes = pattern.fields.get("condition"), lambda: number(ir.TRUE)
+    arms = [(option, guard, yes, node) for option in _alternatives(pattern.children[0])]
+    return _arms(cx, cx.place(node["value"]), arms, node, (lambda: number(ir.FALSE), node))
+
+
+@handles("try_expression")
+def _try(cx: Context, node: Node) -> Value:
+    value = cx.lower(node.children[0])
+    item = types.head(value.type)
+    if not (isinstance(value, Enum) and isinstance(item, Item) and item.name == "Option"):
+        raise node.error(f"`?` takes an Option, not {describe(value)}")
+    some = item.variants.index("Some")
+    is_none = cx.b.op("ne", places.typed(cx, value.tag, ir.U32, node), some)
+    control.when(
+        cx, is_none, node, lambda: functions.leave_function(cx, cx.lower(node.word("None")), node)
+    )
+    if some not in value.payloads:
+        raise Exited
+    return places.part(value.payloads[some], 0)
