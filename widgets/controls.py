@@ -118,7 +118,7 @@ class Controls(DebuggerTabs):
         return trial_html(trial)
 
     def _pixels(self) -> Page:
-        return card(results_html(self._actions.results(self._settings()), full=True), styled=False)
+        return card(results_html(self._actions.images(self._settings()), full=True), styled=False)
 
     def _pictures(self) -> Page:
         report = self._actions.report(self._settings())

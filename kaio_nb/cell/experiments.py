@@ -171,7 +171,7 @@ class Experiments:
         line = "" if self._cell.is_written else options.text()
         return Trial(run, line, differs, verdict, "".join(prints))
 
-    def results(self, settings: Settings) -> Sequence[Preview]:
+    def images(self, settings: Settings) -> Sequence[Preview]:
         """What a launch with these settings writes, beside what it started from."""
         self._session.trial = None
         call, options = self._plan(settings, private=True)

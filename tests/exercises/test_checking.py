@@ -71,7 +71,7 @@ def test_a_matrix_is_covered_with_rows_along_y():
         if r < rows and c < cols:
             out[r, c] = 7 if (r, c) == (2, 5) else 1"""
     text = failure(source, exercise)
-    assert "grid (3, 2)" in text
+    assert "3\u00d72 blocks of 4\u00d72 threads" in text
     assert "out[2, 5] should be 1, but thread (1, 0) of block (1, 1) wrote 7" in text
 
 

@@ -1,5 +1,7 @@
 """`--exercise` gives feedback and never raises for a wrong answer. `check` does raise."""
 
+from urllib.parse import unquote
+
 import pytest
 
 from kaio_nb import CompileError, LaunchError
@@ -82,3 +84,15 @@ def test_check_raises_for_an_untouched_or_wrong_answer(lesson, body):
 def test_a_cell_that_cannot_be_tried_says_why(lesson, cell, words):
     with pytest.raises(LaunchError, match=words):
         lesson.run(cell)
+
+
+def test_an_image_is_drawn_a_channel_at_a_time(lesson):
+    lesson.run(
+        "doubling = Exercise('', sizes=dict(n=[2]), block=2, grid=1, reference=lambda x: 2 * x,"
+        "inputs=lambda n: dict(x=np.arange(12).reshape(n, 2, 3)))"
+    )
+    blank = lesson.run(CELL.format("", "...")).html
+    assert all(f'alt="x[:, :, {channel}]"' in blank for channel in range(3))
+    body = "for k in range(6): out[i, k // 3, k % 3] = 2 * x[i, k // 3, k % 3] + i * (k // 5)"
+    wrong = lesson.run(CELL.format("", body)).html
+    assert 'alt="out[:, :, 2], yours"' in wrong and "✗ 23" in unquote(wrong)

@@ -20,6 +20,7 @@ Array = NDArray[Any]
 
 _ROW = 18
 _MAX_ROWS, _MAX_COLUMNS, _MAX_IN_LINE, _MAX_CHANNELS = 6, 8, 16, 4
+_MAX_CHANNELS = 4
 _MAP_COLUMNS, _MAP_ROWS, _MAP_WIDTH = 64, 48, 384
 _CROSS, _NOTHING = "✗ ", "·"
 _GIVEN, _WANTED, _WRONG = drawing.BLANK, drawing.PALETTE[2], "#f6b9b2"
@@ -43,6 +44,21 @@ class _Layer:
         cells = zip(window(self.values), window(self.marked), window(self.absent), strict=True)
         return [[_label(*cell) for cell in zip(*row, strict=True)] for row in cells]
 
+    def channels(self) -> list[_Layer]:
+        """A table for each channel of an image. Any other array is just itself."""
+        if self.values.ndim != 3 or self.values.shape[2] > _MAX_CHANNELS:
+            return [self]
+        name, comma, rest = self.title.partition(",")
+        return [
+            _Layer(
+                f"{name}[:, :, {n}]{comma}{rest}" if name.isidentifier() else self.title,
+                self.values[:, :, n],
+                self.fill,
+                *(mask if mask is None else mask[:, :, n] for mask in (self.marked, self.absent)),
+            )
+            for n in range(self.values.shape[2])
+        ]
+
 
 def _label(value: Any, is_marked: bool, is_absent: bool) -> str:
     text = str(value) if value.dtype.kind in "iubc" else f"{float(value):.4g}"
@@ -54,7 +70,8 @@ def example_html(case: Case) -> str:
     arrays = {n: v for n, v in case.inputs.items() if isinstance(v, np.ndarray) and v.size}
     layers = [_Layer(name, array) for name, array in arrays.items() if name not in case.scratch]
     layers += [_Layer(f"{n}, wanted", array, _WANTED) for n, array in case.expected.items()]
-    return f"<div>{' '.join(_images(layers, 0))}</div>"
+    tables = [channel for layer in layers for channel in layer.channels()]
+    return f"<div>{' '.join(_images(tables, 0))}</div>"
 
 
 def mismatch_html(case: Case, mismatch: Mismatch) -> str:
@@ -68,7 +85,8 @@ def mismatch_html(case: Case, mismatch: Mismatch) -> str:
     ]
     if writers.block.any():
         layers.append(_Layer("of block", writers.block.reshape(shape), absent=missed))
-    images = _images(layers, int(wrong.argmax()))
+    focus, channel = divmod(int(wrong.argmax()), len(layers[0].channels()))
+    images = _images([layer.channels()[channel] for layer in layers], focus)
     height, width = as_matrix(shape)
     if height > _MAX_ROWS or width > (_MAX_IN_LINE if height == 1 else _MAX_COLUMNS):
         images.append(_overview(mismatch.name, wrong))
