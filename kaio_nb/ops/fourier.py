@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays.layout import memory_order
 from kaio_nb.ops.axes import around
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job, dtype_name
 from kaio_nb.ops.kernels import fft as kernels
 from kaio_nb.ops.replay import replayed, table
-from kaio_nb.ops.sizes import cdiv, power_of_two, strided_view, view
+from kaio_nb.ops.sizes import cdiv, power_of_two, view
 from kaio_nb.ops.sources import shows
 
 _RADICES = 13, 11, 9, 8, 7, 5, 4, 3, 2
@@ -79,27 +80,21 @@ def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) 
         raise job.error(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     is_single = dtype_name(x.dtype) in _SINGLE
     dtype = np.complex64 if is_single else np.complex128
+    order = memory_order(x.shape, x.strides)
+    if job.target is not None or order[-1] != axis:
+        order.sort()
+    x, axis = x._transposed(order), order.index(axis)  # as in numpy, contiguous lines stay so
     result = job.output((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
     if not x.size:
         job.fill(result, 0)
     else:
         lines = job.reshape(x, *around(x.shape, axis))[:, :length]
         out, scale = view(result, *around(result.shape, axis)), length ** -float(powers[norm])
-        method = _stockham if math.prod(_radices(length)) == length else _bluestein
-        layers, n, width = lines.shape
-        rows = strided_view(lines.swapaxes(1, 2), layers * width, n, 1)
-        if (
-            width > 1
-            and out.size > _BRIEF_SIZE
-            and rows is not None
-            and rows.strides[1] == x.itemsize
-        ):
-            turned = job.empty((len(rows), length, 1), dtype)  # so that x is read along memory
-            method(job, rows, turned, sign, scale)
-            job.copy(view(turned, layers, width, length).swapaxes(1, 2), out)
+        if math.prod(_radices(length)) == length:
+            _stockham(job, lines, out, sign, scale, _lengths(job, length, out))
         else:
-            method(job, lines, out, sign, scale)
-    return job.result(result)
+            _bluestein(job, lines, out, sign, scale)
+    return job.result(result._transposed([order.index(one) for one in range(x.ndim)]))
 
 
 def _radices(n: int) -> list[int]:
@@ -184,12 +179,12 @@ def _stockham(
     out: DeviceArray,
     sign: int,
     scale: float,
+    lengths: list[int],
     factors: tuple[DeviceArray, DeviceArray, DeviceArray] | None = None,
 ) -> None:
     """`factors` are tables: one to multiply by first, one of a single 1, and one for the end."""
-    length = max(x.shape[1], out.shape[1])
+    length, done, applied = math.prod(lengths), 1, 1.0
     roots, flip = _pairs(table(job.backend, _roots, length, out.dtype)), -float(sign)
-    lengths, done, applied = _lengths(job, length, out), 1, 1.0
     across = len(lengths) > 1 or out.shape[2] > 1 or abs(x.strides[1]) > abs(x.strides[0])
     if job.backend.is_gpu and length <= _SHORT and not across:
         job.launch(
@@ -234,12 +229,26 @@ def _spectrum(n: int, m: int, sign: int, factor: float, dtype: np.dtype[Any]) ->
     return np.fft.fft(np.concatenate([chirp, np.zeros(m - 2 * n + 1), chirp[:0:-1]])).astype(dtype)
 
 
+def _convolution_lengths(job: Job, least: int, out: DeviceArray) -> list[int]:
+    """Two launches of one length share a kernel, and so the first call compiles less."""
+
+    def easy(n: int) -> int:
+        """The least power of two from `n` up, or five, six or seven eighths of it."""
+        return min(m for k in range(5, 9) if (m := power_of_two(n) * k // 8) >= n)
+
+    lengths = _lengths(job, easy(least), out)
+    if len(lengths) == 2 and job.backend.is_gpu:
+        return [easy(math.isqrt(least - 1) + 1)] * 2
+    return lengths
+
+
 def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
     """Each step keeps the sum of squares from growing, so that only the result can overflow."""
     n = out.shape[1]
     m = power_of_two(2 * n)
     if not (in_block := _fits_a_block(job, m, out)):
-        m = min(size for size in (m * 5 // 8, m * 6 // 8, m) if size >= 2 * n - 1)
+        lengths = _convolution_lengths(job, 2 * n - 1, out)
+        m = math.prod(lengths)
     unit = 1 / power_of_two(math.isqrt(m - 1) + 1)
     before, spectrum, after, one = (
         _pairs(table(job.backend, *arguments, out.dtype))
@@ -261,5 +270,5 @@ def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: flo
         )  # fmt: skip
         return
     product = job.empty((len(out), m, out.shape[2]), out.dtype)
-    _stockham(job, x, product, -1, scale * unit, (before, one, spectrum))
-    _stockham(job, product, out, 1, unit, (one, one, after))
+    _stockham(job, x, product, -1, scale * unit, lengths, (before, one, spectrum))
+    _stockham(job, product, out, 1, unit, lengths, (one, one, after))

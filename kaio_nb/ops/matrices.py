@@ -16,7 +16,7 @@ from kaio_nb.ops.kernels import matrices as kernels
 from kaio_nb.ops.replay import replayed
 from kaio_nb.ops.sizes import cdiv, strided_view, vector_length, view
 from kaio_nb.ops.sources import shows
-from kaio_nb.ops.tiling import HALVES, Plan, Product
+from kaio_nb.ops.tiling import HALVES, Factor, Plan
 
 _TYPES = (*FLOATS, *INTEGERS, "bool")
 _INT4_GROUPS = 16  # a group is a multiple of this, which is the depth of one product
@@ -76,7 +76,7 @@ def _multiply(job: Job, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> Non
         _multiply(job, job.astype(a, np.float32), job.astype(b, np.float32), wide)
         job.copy(wide, out)
         return
-    plan = tiling.choose(job.backend, Product(a, b))
+    plan = tiling.choose(job.backend, Factor.of(a), Factor.of(b))
     sums = out
     if plan.parts > 1:
         sums = job.empty((plan.parts * len(out), *out.shape[1:]), computed(out.dtype))
@@ -87,11 +87,11 @@ def _multiply(job: Job, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> Non
 
 def _launch(job: Job, plan: Plan, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
     grid, way, tile = plan.blocks(*out.shape), plan.way, plan.tile
+    flips = tiling.flips(plan, Factor.of(a), Factor.of(b))
     if way == "teams":
-        constants = {"ROWS": tile[0], "TEAM": tile[2], "ALONG": tiling.is_flipped(b)}
+        constants = {"ROWS": tile[0], "TEAM": tile[2], "ALONG": flips[1]}
         job.launch(kernels.matmul_by_teams, grid, plan.threads, a, b, out, **constants)
         return
-    flips = tiling.flips(plan, a, b)
     a, b = (x.swapaxes(1, 2) if flip else x for x, flip in zip((a, b), flips, strict=True))
     a, b = (job.aligned(x) if plan.aligns else x for x in (a, b))
     is_wide = vector_length(out.shape[2], out) >= 4 and not (way == "threads" and flips[1])
@@ -160,10 +160,10 @@ def qkv_projection(x: Any, wq: Any, wk: Any, wv: Any, *, backend: str | None = N
     results = [job.empty((*x.shape[:-1], w.shape[1]), _result_type(x.dtype)) for w in weights]
     rows = math.prod(x.shape[:-1])
     x, *flat = (job.reshape(array, 1, rows, array.shape[-1]) for array in (x, *results))
-    product = Product(x, max(weights, key=lambda w: w.size)[None])
-    plan = tiling.choose(job.backend, product)
+    left, *rights = (Factor.of(each) for each in (x, *(w[None] for w in weights)))
+    plan = tiling.choose(job.backend, left, max(rights, key=lambda w: w.shape[2]))
     is_plain = not (plan.swaps or plan.parts > 1 or plan.way == "teams" or _must_widen(job, x))
-    if not is_plain or any(any(tiling.flips(plan, x, w[None])) for w in weights):
+    if not is_plain or any(any(tiling.flips(plan, left, w)) for w in rights):
         for w, result in zip(weights, flat, strict=True):
             _multiply(job, x, w[None], result)
     elif grid := sum(plan.blocks(*result.shape) for result in flat):

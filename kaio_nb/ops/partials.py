@@ -150,11 +150,10 @@ def _narrowest(x: DeviceArray, length: int) -> int:
 def _by_strips(
     job: Job, kernel: Any, x: DeviceArray, chunk: int, *args: Any, **constants: Any
 ) -> None:
-    """Launch a block for each strip of a chunk. With little data, narrow ones keep loops short."""
+    """Launch a block for each strip of columns. With little data, narrow ones keep loops short."""
     (layers, n, width), length = x.shape, constants.get("V", 1)
-    across = 32 if job.on_cpu or chunk >= 8 else _BLOCK
-    if _is_brief(job, x):
-        across = max(_BLOCK // power_of_two(cdiv(chunk, 8)), _narrowest(x, length))
-    across = min(across, power_of_two(width // length))
-    grid = layers * cdiv(n, chunk) * cdiv(width, across * length)
+    across = _narrowest(x, length) if _is_brief(job, x) else min(32, power_of_two(width // length))
+    if not job.on_cpu:  # a thread takes at least about eight rows
+        across = max(across, _BLOCK // power_of_two(cdiv(chunk, 8)))
+    grid = cdiv(layers * cdiv(n, chunk) * width, across * length)
     job.launch(kernel, grid, _BLOCK, *args, ACROSS=across, DOWN=_BLOCK // across, **constants)

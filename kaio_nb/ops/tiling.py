@@ -1,16 +1,19 @@
 """Chooses how to cut up a matrix product: of all the plans, that with the least estimated time.
 
-The estimates are in microseconds, and their constants were fitted on an H100. Other devices need
+The estimates are in microseconds, and their constants were fitted on an H200. Other devices need
 only the same order among the plans.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays.layout import Shape
 from kaio_nb.backends.protocol import Backend
 from kaio_nb.ops.job import dtype_name
 from kaio_nb.ops.sizes import cdiv, has_aligned_rows, power_of_two
@@ -20,24 +23,52 @@ Tile = tuple[int, int, int, int]  # rows, columns, depth and stages
 HALVES = ("float16", "bfloat16")
 _TEAMS_BLOCK = 256
 _SECTOR = 32  # bytes
-_LAUNCH = 4.0  # what each one costs the host
-_BANDWIDTH = 2.5e6  # bytes
+_CALL, _HOST_LAUNCH = 15.0, 6.0  # what the host spends on a call, and on each launch after one
+_DEVICE_LAUNCH = 2.0
+_BANDWIDTH = 3.5e6  # bytes
+_SHARED_BYTES = 227 << 10
 
 
-class Product(NamedTuple):
-    """Two stacks of matrices."""
+class _Costs(NamedTuple):
+    """What keeps a multiprocessor busy, and then what a block waits for while others can run."""
 
-    a: DeviceArray
-    b: DeviceArray
+    product: float  # for a million multiplications
+    copy: float  # for a thousand elements of a tile
+    slow_copy: float  # and more if their rows are not aligned
+    store: float  # for a thousand results
+    start: float
+    step: float
+    slow_wait: float  # for each of a thread's elements that is not aligned
+
+
+_COSTS = {
+    "block": _Costs(0.001, 0.025, 0.093, 0.038, 2.9, 0.16, 0.057),
+    "warps": _Costs(0.33, 0.0034, 0.29, 0.2, 0.76, 0.43, 0.025),
+    "doubles": _Costs(0.59, 0.15, 0.066, 0.13, 1.3, 0.29, 0.0046),
+    "threads": _Costs(3.4, 0.094, 0.049, 0.079, 1.9, 0.46, 0.01),
+}
+
+
+class Factor(NamedTuple):
+    """What a plan depends on of a stack of matrices. Each pair is for it and for its transpose."""
+
+    shape: Shape
+    dtype: str
+    itemsize: int
+    flipped: tuple[bool, ...]  # whether its columns are contiguous, and not its rows
+    aligned: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, x: DeviceArray) -> Factor:
+        both, size = (x, x.swapaxes(1, 2)), x.itemsize
+        flipped = (y.strides[1] == size and (y.strides[2] != size or y.shape[2] == 1) for y in both)
+        aligned = tuple(map(has_aligned_rows, both))
+        return cls(x.shape, dtype_name(x.dtype), size, tuple(flipped), aligned)
 
     @property
-    def sizes(self) -> tuple[int, int, int, int]:
-        """The number of products, and M, K and N."""
-        return max(len(self.a), len(self.b)), *self.a.shape[1:], self.b.shape[2]  # type: ignore[return-value]
-
-    @property
-    def swapped(self) -> Product:
-        return Product(self.b.swapaxes(1, 2), self.a.swapaxes(1, 2))
+    def T(self) -> Factor:
+        (count, rows, columns), dtype, size, flipped, aligned = self
+        return Factor((count, columns, rows), dtype, size, flipped[::-1], aligned[::-1])
 
 
 class Plan(NamedTuple):
@@ -74,48 +105,60 @@ def has_fast_doubles(backend: Backend) -> bool:
     return generation(backend) in (80, 90)
 
 
-def is_flipped(x: DeviceArray) -> bool:
-    """Whether the columns of these matrices are contiguous, and not their rows."""
-    return x.strides[1] == x.itemsize and (x.strides[2] != x.itemsize or x.shape[2] == 1)
-
-
-def flips(plan: Plan, a: DeviceArray, b: DeviceArray) -> tuple[bool, bool]:
-    """Tensor cores are quick to load bytes only along K."""
-    if plan.aligns and plan.way == "warps" and a.itemsize == 1:
+def flips(plan: Plan, a: Factor, b: Factor) -> tuple[bool, bool]:
+    """Which factors go to the kernel as transposes. Tensor cores load bytes only along K."""
+    if plan.way == "warps" and a.itemsize == 1:
         return False, True
-    return is_flipped(a), is_flipped(b)
+    return a.flipped[0], b.flipped[0]
 
 
-def choose(backend: Backend, product: Product) -> Plan:
-    return min(plans(backend, product), key=lambda plan: estimate(backend, product, plan))
+@functools.lru_cache(1024)
+def choose(backend: Backend, a: Factor, b: Factor) -> Plan:
+    def estimate(plan: Plan) -> float:
+        """Launches are queued, so the host's time and the device's overlap."""
+        launches, device = _on_device(backend, plan, *orders[plan.swaps])
+        return max(device, _CALL + (launches - 1) * _HOST_LAUNCH) + device / 8
+
+    orders = (a, b), (b.T, a.T)
+    return min(plans(backend, a, b), key=estimate)
 
 
-def plans(backend: Backend, product: Product) -> Iterator[Plan]:
+def plans(backend: Backend, a: Factor, b: Factor) -> Iterator[Plan]:
     adapter = getattr(backend, "adapter", None)  # only WebGPU has one
-    if adapter and not adapter.fuses and dtype_name(product.a.dtype) == "float64":
+    if adapter and not adapter.fuses and a.dtype == "float64":
         # Each fma is emulated, and a tile's worth of them takes minutes to compile.
         yield Plan("teams", (1, _TEAMS_BLOCK, 1, 0))
         return
-    count, m, k, n = product.sizes
-    way, tiles = _tiles(backend, product.a)
+    count, m, k, n = _sizes(a, b)
+    way, tiles = _tiles(backend, a)
     shapes = [Plan(way, tile) for tile in tiles]
     if way == "threads" and n < min(m, 64) and backend.is_gpu:
         shapes += [plan._replace(swaps=True) for plan in shapes]
     if generation(backend) >= 80:
-        shapes += [plan._replace(aligns=True) for plan in shapes]
+        shapes += [plan._replace(aligns=True) for plan in shapes if any(_ragged(plan, a, b))]
     if backend.is_gpu or min(m, n) <= 4:
-        shapes += [*_teams(product, swaps=False), *_teams(product.swapped, swaps=True)]
+        shapes += [*_teams(a, b, swaps=False), *_teams(b.T, a.T, swaps=True)]
     for plan in shapes:
         yield plan
-        blocks = plan.blocks(count, *((n, m) if plan.swaps else (m, n)))
-        for each in (0.25, 1, 2, 4, 8) if backend.is_gpu else ():
-            parts = int(each * backend.limits.resident_blocks) // max(blocks, 1)
-            if (parts := min(parts, k // (2 * plan.tile[2]))) > 1:
+        blocks = max(plan.blocks(count, *((n, m) if plan.swaps else (m, n))), 1)
+        wanted = (int(each * backend.limits.resident_blocks) for each in (0.25, 1, 2, 4, 8))
+        for parts in sorted({min(total // blocks, k // (2 * plan.tile[2])) for total in wanted}):
+            if parts > 1 and backend.is_gpu:
                 yield plan._replace(parts=parts)
 
 
-def _tiles(backend: Backend, x: DeviceArray) -> tuple[str, list[Tile]]:
-    sm, dtype = generation(backend), dtype_name(x.dtype)
+def _sizes(a: Factor, b: Factor) -> tuple[int, int, int, int]:
+    """The number of products, and M, K and N."""
+    return max(a.shape[0], b.shape[0]), a.shape[1], a.shape[2], b.shape[2]
+
+
+def _ragged(plan: Plan, a: Factor, b: Factor) -> tuple[bool, bool]:
+    left, right = flips(plan, a, b)
+    return not a.aligned[left], not b.aligned[right]
+
+
+def _tiles(backend: Backend, x: Factor) -> tuple[str, list[Tile]]:
+    sm, dtype = generation(backend), x.dtype
     if sm == 90 and dtype in HALVES:
         return "block", [
             (64, 64, 64, 3),
@@ -135,50 +178,61 @@ def _tiles(backend: Backend, x: DeviceArray) -> tuple[str, list[Tile]]:
     return "threads", [(64, 64, depth, 2)]
 
 
-def _teams(product: Product, swaps: bool) -> Iterator[Plan]:
+def _teams(a: Factor, b: Factor, swaps: bool) -> Iterator[Plan]:
     """Threads side by side must read whole sectors, in a team or else in neighbouring ones."""
-    (_, m, k, n), side = product.sizes, _SECTOR // product.b.itemsize
+    (_, m, k, n), side = _sizes(a, b), _SECTOR // b.itemsize
     least, most = 1, _TEAMS_BLOCK // min(power_of_two(n), side)
-    if is_flipped(product.b):
+    if b.flipped[0]:
         least, most = min(power_of_two(cdiv(k, 8)), side), _TEAMS_BLOCK
     for team in (2**power for power in range(9)):
         if least <= team <= min(most, power_of_two(cdiv(k, 4))):
-            for rows in {min(power_of_two(m), limit) for limit in (4, 16 if team == 1 else 4)}:
-                yield Plan("teams", (rows, _TEAMS_BLOCK // team, team, 0), swaps=swaps)
+            for rows in (4, 16) if team == 1 and m > 4 else (4,):
+                tile = min(power_of_two(m), rows), _TEAMS_BLOCK // team, team, 0
+                yield Plan("teams", tile, swaps=swaps)
 
 
-def estimate(backend: Backend, product: Product, plan: Plan) -> float:
-    product = product.swapped if plan.swaps else product
-    (count, m, k, n), size = product.sizes, product.a.itemsize
-    rows, columns, depth, stages = plan.tile
+def _on_device(backend: Backend, plan: Plan, a: Factor, b: Factor) -> tuple[int, float]:
+    """The number of launches, and their time. Of the limits on that, the greatest counts most."""
+    (count, m, k, n), size = _sizes(a, b), a.itemsize
     processors = backend.limits.resident_blocks if backend.is_gpu else 1
-    blocks, steps = plan.blocks(count * plan.parts, m, n), cdiv(cdiv(k, depth), plan.parts)
-    launches, moved = 1, 0
-    if plan.way == "teams":
-        work, latency, resident = (rows + 1) * 0.008, 0.06, 8
-    else:
-        rate = {"block": 3e6, "warps": 2.5e6 / size**1.3, "threads": 1.7e5}[plan.way]
-        work = max(rows * columns * depth / rate, (rows + columns) * depth * size / 6e4)
-        latency = max(work, 0.4)
-        resident = max(1, min(8, 220_000 // (stages * (rows + columns) * depth * size)))
-        for x, flip, lines in zip(product, flips(plan, *product), plan.tile, strict=False):
-            if has_aligned_rows(x.swapaxes(1, 2) if flip else x):
-                continue
-            if plan.aligns:
-                launches, moved = launches + 1, moved + 2 * x.nbytes
-            else:
-                work += lines * depth / 2e4
-                latency += lines * depth / plan.threads * (0.04 if size < 4 else 0.01)
-    if plan.parts > 1:
-        launches, moved = launches + 1, moved + 2 * plan.parts * count * m * n * max(size, 4)
-    each = cdiv(blocks, processors)
-    busy = max(
-        each * (steps + 1) * work,
-        math.ceil(each / resident) * (steps + 2) * latency,
-        (product.a.nbytes + product.b.nbytes) / _BANDWIDTH,
-    )
-    device = busy + moved / _BANDWIDTH + 2 * launches
-    return max(device, _LAUNCH * (launches + 1)) + device / 8
+    blocks = cdiv(plan.blocks(count * plan.parts, m, n), processors)
+    block = _team_block if plan.way == "teams" else _tile_block
+    busy, alone, resident = block(plan, a, b, cdiv(cdiv(k, plan.tile[2]), plan.parts))
+
+    factors = math.prod(a.shape) * size, math.prod(b.shape) * size
+    results = plan.parts * count * m * n * (size if plan.parts == 1 else max(size, 4))
+    passes = [results] * (plan.parts > 1)
+    if plan.aligns:
+        passes += [2 * nbytes for nbytes in itertools.compress(factors, _ragged(plan, a, b))]
+    limits = blocks * busy, cdiv(blocks, resident) * alone, (sum(factors) + results) / _BANDWIDTH
+    main = sum(limit**3 for limit in limits) ** (1 / 3)
+    return 1 + len(passes), main + (1 + len(passes)) * _DEVICE_LAUNCH + sum(passes) / _BANDWIDTH
+
+
+def _tile_block(plan: Plan, a: Factor, b: Factor, steps: int) -> tuple[float, float, int]:
+    """How long a block keeps its multiprocessor busy, how long it takes alone, and how many fit."""
+    rows, columns, depth, stages = plan.tile
+    costs = _COSTS["doubles" if plan.way == "warps" and a.itemsize == 8 else plan.way]
+    copied, ragged = (rows + columns) * depth, _ragged(plan, a, b)
+    slow = 0 if plan.aligns else (rows * ragged[0] + columns * ragged[1]) * depth
+    step = rows * columns * depth / 1000 * costs.product + copied * costs.copy
+    stores = rows * columns * (3 if plan.swaps or b.shape[2] % 4 else 1)
+    busy = (steps * (step + slow * costs.slow_copy) + stores * costs.store) / 1000
+    waiting = costs.start + steps * (costs.step + slow / plan.threads * costs.slow_wait)
+    return busy, busy + waiting, min(max(_SHARED_BYTES // (stages * copied * a.itemsize), 1), 8)
+
+
+def _team_block(plan: Plan, a: Factor, b: Factor, steps: int) -> tuple[float, float, int]:
+    """The same for teams. An access costs more for each further row that a warp touches."""
+    (rows, teams, team, _), (_, m, _, n) = plan.tile, _sizes(a, b)
+    side = min(team, 32) if b.flipped[0] else min(teams, max(n, 1), 32)
+    turns = side if b.flipped[0] else min(team, 32 / side)  # a warp's different places along K
+    a_rows = turns if a.flipped[0] and m > 1 else max(32 / turns / max(n, 1), 1)
+    out_rows = 32 / turns if plan.swaps and m > 1 else 1
+    step = 0.012 + 0.003 * b.itemsize + 0.0017 * (rows * a_rows + 32 / side)
+    busy = 0.36 + steps * step + rows * (0.0069 * out_rows + 0.0055 * math.log2(team))
+    batches, rest = divmod(steps, min(8, 32 // rows))
+    return busy, busy + 0.26 + 0.21 * batches + 0.084 * rest, 6 if rows <= 2 else 3
 
 
 def int4_tile(backend: Backend, rows: int) -> Tile:

@@ -12,7 +12,7 @@ from kaio_nb import ops
 from kaio_nb.ops import tiling
 from kaio_nb.ops.job import kernel_of
 from kaio_nb.ops.kernels import matrices as kernels
-from kaio_nb.ops.tiling import Plan
+from kaio_nb.ops.tiling import Factor, Plan
 from tests.conformance.cases.matrices import small
 
 BF16 = ml_dtypes.bfloat16
@@ -179,7 +179,8 @@ def test_the_checker_finds_nothing_in_any_plan(plan, dtype, layouts, monkeypatch
 def test_every_tile_of_a_gpu_takes_any_layout(backend, dtype, layouts, monkeypatch):
     a, b = small((2, 203, 531), dtype, 1), small((2, 531, 264), dtype, 2)
     x, y = (laid_out(*pair, backend) for pair in zip((a, b), layouts.split(), strict=True))
-    for plan in tiling.plans(x._backend, tiling.Product(x, y)):
+    plans = tiling.plans(x._backend, Factor.of(x), Factor.of(y))
+    for plan in {plan._replace(parts=1 + 3 * plan.aligns) for plan in plans}:
         if plan.way != "teams" or plan.tile[2] == 8:
             monkeypatch.setattr(tiling, "choose", lambda *_, plan=plan: plan)
             found = inspect.unwrap(ops.matmul)(x, y).numpy()

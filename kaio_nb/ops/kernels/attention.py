@@ -141,8 +141,9 @@ def flash_attention(q, k, v, out, states, scale, causal: const, tile: const, SPL
     highest[:], totals[:] = -1e38 / max(scale, 1), 0  # finite when scaled too
 
     def fetch(step):
-        copy_async(k_tiles[step % 2], k_rows, (first + step) * keys, 0)
-        copy_async(v_tiles[step % 2], v_rows, (first + step) * keys, 0)
+        if step < steps:
+            copy_async(k_tiles[step % 2], k_rows, (first + step) * keys, 0)
+            copy_async(v_tiles[step % 2], v_rows, (first + step) * keys, 0)
 
     copy_async(q_tile, q_rows, top, 0)
     fetch(0)

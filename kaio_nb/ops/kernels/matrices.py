@@ -68,19 +68,25 @@ def make_ring(a, b, place, tile, flips, spare=(0, 0)):
     whole = tiles_in(oriented(a, flips[0]).shape[1], depth)
     first = part * tiles_in(whole, parts)
     steps = min(tiles_in(whole, parts), whole - first)
-    return steps, (a, b, row, col, first, steps, whole, depth, flips, a_tiles, b_tiles)
+    return steps, (a, b, row, col, first, steps, depth, flips, a_tiles, b_tiles)
 
 
 def fetch(ring, step):
-    """Start the two copies for one step along K."""
-    a, b, row, col, first, steps, whole, depth, flips, a_tiles, b_tiles = ring
-    k = (first + step if step < steps else whole) * depth  # past the edge, nothing is read
-    copy_async(a_tiles[step % len(a_tiles)], a, k if flips[0] else row, row if flips[0] else k)
-    copy_async(b_tiles[step % len(b_tiles)], b, col if flips[1] else k, k if flips[1] else col)
+    """Start the two copies for one step along K, if there is such a step."""
+    a, b, row, col, first, steps, depth, flips, a_tiles, b_tiles = ring
+    k, stage = (first + step) * depth, step % len(a_tiles)
+    if step < steps:
+        copy_async(a_tiles[stage], a, k if flips[0] else row, row if flips[0] else k)
+        copy_async(b_tiles[stage], b, col if flips[1] else k, k if flips[1] else col)
 
 
-def tiles_at(ring, step):
-    flips, a_tiles, b_tiles = ring[-3:]
+def await_tiles(ring, step, ahead):
+    """Those of a step. The copies for `ahead` more may go on, but the last steps have fewer."""
+    steps, _, flips, a_tiles, b_tiles = ring[-5:]
+    if ahead and step + ahead < steps:
+        copy_wait(2 * ahead)
+    else:
+        copy_wait(0)
     stage = step % len(a_tiles)
     return oriented(a_tiles[stage], flips[0]), oriented(b_tiles[stage], flips[1])
 
@@ -115,9 +121,8 @@ def by_threads(a, b, out, place, tile, flips, V):
     for step in range(stages - 1):
         fetch(ring, step)
     for step in range(steps):
-        copy_wait(2 * (stages - 2))
+        a_tile, b_tile = await_tiles(ring, step, stages - 2)
         fetch(ring, step + stages - 1)
-        a_tile, b_tile = tiles_at(ring, step)
         for start in range(depth // 8):
             for k in unroll(range(8)):
                 read_lines(left, a_tile, y, rows // 8, 8 * start, k, not flips[0])
@@ -155,9 +160,8 @@ def by_warps(a, b, out, place, tile, flips):
     for step in range(stages - 1):
         fetch(ring, step)
     for step in range(steps):
-        copy_wait(2 * (stages - 2))
+        a_tile, b_tile = await_tiles(ring, step, stages - 2)
         fetch(ring, step + stages - 1)
-        a_tile, b_tile = tiles_at(ring, step)
         for k in unroll(range(0, depth, slab)):
             load_fragment(a_part, a_tile, top, k)
             load_fragment(b_part, b_tile, k, left)
@@ -192,8 +196,7 @@ def by_block(a, b, out, place, tile, flips, V):
     for step in range(stages - 2):
         fetch(ring, step)
     for step in range(steps):
-        copy_wait(2 * (stages - 3))
-        a_tile, b_tile = tiles_at(ring, step)
+        a_tile, b_tile = await_tiles(ring, step, stages - 3)
         mma_async(sums, a_tile, b_tile)
         fetch(ring, step + stages - 2)
         mma_wait(1)

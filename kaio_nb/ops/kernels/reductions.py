@@ -64,6 +64,13 @@ def reduce_rows(
             out[row, part] = reduce_again(line, spilled, at, 1, spills, team, count, START == 1, T)
 
 
+def place_of(number, out):
+    """The layer, part and column of an element of `out`."""
+    rest, column = divmod(number, out.shape[2])
+    layer, part = divmod(rest, out.shape[1])
+    return layer, part, column
+
+
 def reduce_columns(
     x, out, spilled, spills, chunk, count,
     combine: const, START: const, T: const, ACROSS: const, DOWN: const, V: const,
@@ -72,15 +79,12 @@ def reduce_columns(
     """Reduces `x[layer, :, column]`. Neighbouring threads take neighbouring columns, which keeps
     the loads together, and the DOWN rows of threads in a block take turns at the rows of `x`."""
     _, n, width = x.shape
-    strips = (width + ACROSS * V - 1) // (ACROSS * V)
-    rest, strip = divmod(block_idx.x, strips)
-    layer, part = divmod(rest, out.shape[1])
     down, across = divmod(thread_idx.x, ACROSS)
-    column = (strip * ACROSS + across) * V
+    layer, part, column = place_of((block_idx.x * ACROSS + across) * V, out)
 
     totals = local(V, T)
     totals[:] = T(START)
-    if column < width:
+    if layer < len(x):
         for row in range(part * chunk + down, min((part + 1) * chunk, n), DOWN):
             for k, value in enumerate(load_vector(x, (layer, row, column), V)):
                 totals[k] = combine(totals[k], number(value, T, BOOLS))
@@ -90,15 +94,16 @@ def reduce_columns(
         partials[down, across * V + k] = totals[k]
     sync_threads()
     for place in range(thread_idx.x, ACROSS * V, ACROSS * DOWN):
-        column = strip * ACROSS * V + place
-        if column < width:
+        to = block_idx.x * ACROSS * V + place
+        layer, part, column = place_of(to, out)
+        if layer < len(x):
             total = partials[0, place]
             for other in range(1, DOWN):
                 total = combine(total, partials[other, place])
             result = finish(total, count)
             if RESCUE and is_out_of_range(total, START == 1):
                 line = x[layer, part * chunk : min((part + 1) * chunk, n), column]
-                at, to = (layer * n + part * chunk) * width + column, rest * width + column
+                at = (layer * n + part * chunk) * width + column
                 result = reduce_again(line, spilled, at, width, spills, to, count, START == 1, T)
             out[layer, part, column] = result
 
@@ -140,11 +145,10 @@ def find_in_columns(
     x, before, values, places, chunk, better: const, T: const, ACROSS: const, DOWN: const
 ):
     """The same down columns, with a block's threads placed as in `reduce_columns`."""
-    _, n, width = x.shape
-    rest, strip = divmod(block_idx.x, (width + ACROSS - 1) // ACROSS)
-    layer, part = divmod(rest, values.shape[1])
     down, across = divmod(thread_idx.x, ACROSS)
-    start, column = part * chunk, min(strip * ACROSS + across, width - 1)
+    own = block_idx.x * ACROSS + across
+    layer, part, column = place_of(min(own, values.size - 1), values)
+    start, n = part * chunk, x.shape[1]
 
     best, place = T(x[layer, start, column]), 0
     for offset in range(down, min(chunk, n - start), DOWN):
@@ -155,7 +159,7 @@ def find_in_columns(
     bests, offsets = shared((DOWN, ACROSS), T), shared((DOWN, ACROSS), np.int32)
     bests[down, across], offsets[down, across] = best, place
     sync_threads()
-    if down == 0 and strip * ACROSS + across < width:
+    if down == 0 and own < values.size:
         for other in range(1, DOWN):
             value, offset = bests[other, across], int(offsets[other, across])
             if beats(value, best, better) or (offset < place and not beats(best, value, better)):
