@@ -80,7 +80,7 @@ def main(side: int, names: Sequence[str], one_core: bool) -> None:
     _table("edit to result", runners, times)
 
 
-def _verified(runner: peers.Peer, case: Case) -> peers.Runnable | None:
+def verified(runner: peers.Peer, case: Case) -> peers.Runnable | None:
     if runnable := runner.build(case):
         runnable.run()
         case.verify(runnable.result(), runner.name)
@@ -107,7 +107,7 @@ def _kernel_times(runners: Sequence[peers.Peer], case: Case, clock: Clock) -> li
 
     Their order changes, since each finds the caches as the one before left them.
     """
-    built = [_verified(runner, case) for runner in runners]
+    built = [verified(runner, case) for runner in runners]
     order = random.Random(0)
     rounds: list[list[float]] = []
     while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _SECONDS_A_KERNEL:

@@ -1,21 +1,25 @@
 """Affine indices: how an integer follows from a thread's position.
 
 `AffineForm` is the exact form, for when a launch's sizes are known. Without them, `warp_offsets`
-proves that an index counts the lanes of a warp, and `scattered_axes` guesses how accesses are
+proves that an index counts the lanes of a warp, and `access_spreads` guesses how accesses are
 strided.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 from kaio_nb import ir
 from kaio_nb.ir.folding import fold
 from kaio_nb.ir.operations import INTS
 
 _FOLDED = frozenset({"floordiv", "quot", "mod", "shr", "min", "max"})
-_KEEP_UNIT_STEPS = frozenset({"add", "sub", "cast", "min", "max", "select"})
+_KEEP_STEPS = frozenset({"add", "sub", "cast", "min", "max", "select", "rem"})
+_NEAR_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -73,31 +77,47 @@ def warp_offsets(
     return offsets if op and op.name == "thread_idx.x" else None
 
 
-def scattered_axes(body: ir.Body) -> Iterator[tuple[int, int]]:
-    """For each access: the number of loops around it, and a bit for each axis of the block along
-    which neighbouring threads probably use neither the same element nor adjacent ones."""
-    # The axes that a value depends on, as bits: those that it follows by steps of 1, and others.
-    seen: dict[object, tuple[int, int]] = {}
+class Spread(NamedTuple):
+    """How a value changes from thread to thread. A field has a bit for each axis of the block."""
 
-    def visit(body: ir.Body, depth: int) -> Iterator[tuple[int, int]]:
+    near: int = 0  # by a small step
+    far: int = 0  # by a large step, as down a column
+    irregular: int = 0
+
+    @property
+    def scattered(self) -> int:
+        return self.far | self.irregular
+
+    def join(self, other: Spread) -> Spread:
+        return Spread(self[0] | other[0], self[1] | other[1], self[2] | other[2])
+
+    def times(self, factor: ir.Operand) -> Spread:
+        if isinstance(factor, ir.Const) and abs(factor.value) <= _NEAR_STEP:
+            return self
+        return Spread(0, self.near | self.far, self.irregular)
+
+
+def access_spreads(body: ir.Body) -> Iterator[tuple[int, Spread]]:
+    """For each access: the number of loops around it, and a guess at how its address spreads."""
+    seen: defaultdict[object, Spread] = defaultdict(Spread)
+
+    def visit(body: ir.Body, depth: int) -> Iterator[tuple[int, Spread]]:
         for s in body:
-            unit = other = 0
-            for source in (s.slot,) if isinstance(s, ir.Read) else ir.operands(s):
-                bits = seen.get(source, (0, 0))
-                unit, other = unit | bits[0], other | bits[1]
+            sources = (s.slot,) if isinstance(s, ir.Read) else ir.operands(s)
+            spread = reduce(Spread.join, map(seen.__getitem__, sources), Spread())
             name = s.name if isinstance(s, ir.Op) else ""
             if name.startswith("thread_idx"):
-                unit = 1 << "xyz".index(name[-1])
-            elif isinstance(s, (ir.Op, ir.Load, ir.Atomic)) and name not in _KEEP_UNIT_STEPS:
-                unit, other = 0, unit | other
-            seen[s.slot if isinstance(s, ir.Write) else ir.defined(s)] = unit, other
+                spread = Spread(1 << "xyz".index(name[-1]))
+            elif isinstance(s, ir.Op) and name == "mul" and s.dest.type.is_int:
+                spread = spread.times(s.args[1])
+            elif isinstance(s, (ir.Op, ir.Load, ir.Atomic)) and (
+                name not in _KEEP_STEPS or s.dest.type.is_float
+            ):
+                spread = Spread(irregular=spread.near | spread.scattered)
+            seen[s.slot if isinstance(s, ir.Write) else ir.defined(s)] = spread
             if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
-                scattered = seen.get(s.access.offset, (0, 0))[1]
-                for axis in s.access.axes:
-                    unit, other = seen.get(axis.index, (0, 0))
-                    is_dense = isinstance(axis.stride, ir.Const) and axis.stride.value == 1
-                    scattered |= other if is_dense else unit | other
-                yield depth, scattered
+                along = (seen[axis.index].times(axis.stride) for axis in s.access.axes)
+                yield depth, reduce(Spread.join, along, seen[s.access.offset])
             for nested in ir.bodies(s):
                 yield from visit(nested, depth + isinstance(s, (ir.Loop, ir.For)))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -44,7 +46,7 @@ def loop_facts(function: ir.Function) -> LoopFacts:
 
 
 class _Counters:
-    def __init__(self, loop: ir.For) -> None:
+    def __init__(self, loop: ir.Loop | ir.For) -> None:
         self.definitions: dict[ir.Operand, ir.Op | ir.Read] = {}
         self.increments: dict[ir.Slot, list[Increment] | None] = {}
         self.visit(loop.body, ())
@@ -85,6 +87,38 @@ class _Counters:
             if steps is not None:
                 return [*steps, Increment(s.args[1], 1 if s.name == "add" else -1, loops)]
         return None
+
+
+def iteration_strides(loop: ir.Loop | ir.For) -> Iterator[tuple[ir.Access, float]]:
+    """A guess at the bytes by which each access moves from one iteration to the next.
+
+    That is infinite where it takes a value that is not a constant, and NaN where it is irregular.
+    """
+
+    def size(operand: ir.Operand) -> float:
+        return abs(operand.value) if isinstance(operand, ir.Const) else math.inf
+
+    def scaled(operand: ir.Operand, by: float) -> float:
+        return moves.get(operand, 0) and moves[operand] * by
+
+    written = (s.slot for s in ir.walk(loop.body) if isinstance(s, ir.Write))
+    moves: dict[ir.Operand | ir.Slot, float] = dict.fromkeys(written, math.nan)
+    for slot, increments in _Counters(loop).found.items():
+        moves[slot] = sum(size(increment.amount) for increment in increments)
+    if isinstance(loop, ir.For):
+        moves[loop.index] = size(loop.step)
+    for s in ir.walk(loop.body):
+        if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
+            along = sum(scaled(axis.index, size(axis.stride)) for axis in s.access.axes)
+            yield s.access, (along + scaled(s.access.offset, 1)) * s.access.unit
+        name, args = s.name if isinstance(s, ir.Op) else "", ir.operands(s)
+        total = moves.get(s.slot, 0) if isinstance(s, ir.Read) else sum(scaled(a, 1) for a in args)
+        if name == "mul":
+            total = scaled(args[0], size(args[1])) + scaled(args[1], size(args[0]))
+        elif total and not isinstance(s, ir.Read) and name not in ("add", "sub", "cast"):
+            total = math.nan
+        if total and (dest := ir.defined(s)) is not None:
+            moves[dest] = total
 
 
 def constant_range(start: ir.Operand, stop: ir.Operand, step: ir.Operand) -> range | None:

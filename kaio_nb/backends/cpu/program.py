@@ -6,14 +6,13 @@ import ctypes
 import math
 import struct
 import time
-from functools import partial
 
 from kaio_nb import ir
 from kaio_nb.analysis.induction import trip_count
 from kaio_nb.backends import records
 from kaio_nb.backends.cpu.loader import pause_address
 from kaio_nb.backends.cpu.tiers import Tiers
-from kaio_nb.backends.cpu.workers import Arena, Pool, Worker
+from kaio_nb.backends.cpu.workers import MAX_WORKERS, Arena, Crew, Pool
 from kaio_nb.backends.protocol import Launch, Outcome, Pointer, Program
 from kaio_nb.codegen.llvm import abi
 from kaio_nb.codegen.llvm.machine import Machine
@@ -23,25 +22,31 @@ from kaio_nb.passes.lowering.status import Record
 
 # Work is counted in statements that one thread runs.
 _ALONE_WORK = 1 << 21  # less than this is over before another thread would have woken
-_CHUNK_WORK = 1 << 21  # claimed at a time, at most
+_CHUNK_WORK = 1 << 22  # claimed at a time, at most
+_LEAST_CHUNK_WORK = 1 << 17
+_SLICE_WORK = 1 << 25  # that the caller's thread may start on, between looks for an interrupt
 _GUESSED_ITERATIONS = 1 << 10  # of a loop whose bounds are not constants
 _CHUNKS_PER_WORKER = 8
 _MAX_TIER_0_THREADS = 1 << 20
 
 _TICK_SECONDS = 0.02  # about how often the caller's thread looks for an interrupt
-_MAX_WAITING_BLOCKS = 1024  # that can run at once, as a GPU's resident blocks do
+_SPINS = 100_000  # before it sleeps, while workers finish their last chunks
 _FAULT_GRACE_SECONDS = 0.5  # for earlier blocks, which may be waiting for the faulted one
 _EVERYTHING = 1 << 62
 
 
 class CpuProgram(Program):
+    """One that runs `in_order` takes one block at a time, unless that waits for a later one."""
+
     takes_addresses = True
-    in_order = False  # True runs one block at a time, unless one waits for a later one
     _spread_words: ctypes.Array[ctypes.c_int64] | None = None
 
-    def __init__(self, function: ir.Function, machine: Machine, pool: Pool) -> None:
+    def __init__(
+        self, function: ir.Function, machine: Machine, pool: Pool, in_order: bool = False
+    ) -> None:
         assert function.block is not None
-        module = write_module(function, function.block, machine)
+        module = write_module(function, function.block, machine, in_order)
+        self.in_order = in_order
         self.function = function
         self.pool = pool
         self.code = Tiers(function.name, module.text, machine, may_use_tier_0=not module.waits)
@@ -65,13 +70,8 @@ class CpuProgram(Program):
             self._choose_tier(launch, blocks)
         is_small = not (self.polls or self.code.is_huge) and blocks * self.block_work <= _ALONE_WORK
         count = 1 if is_small or self.in_order else min(self.pool.size, blocks)
-        chunk = blocks
-        if self.waits:
-            chunk = 1
-        elif not is_small:
-            fair = blocks // (count * _CHUNKS_PER_WORKER)
-            chunk = max(1, min(fair, _CHUNK_WORK // self.block_work))
-        words = self._pack(launch, blocks, chunk)
+        chunks = (blocks, blocks, 0) if is_small else self._chunks(blocks, count)
+        words = self._pack(launch, blocks, chunks)
         arenas = [self._arena(launch) for _ in range(count)]
         if is_small:
             start = time.perf_counter()
@@ -100,7 +100,17 @@ class CpuProgram(Program):
             self.code.optimise()
         self.code.optimise_if_earned()
 
-    def _pack(self, launch: Launch, blocks: int, chunk: int) -> ctypes.Array[ctypes.c_int64]:
+    def _chunks(self, blocks: int, workers: int) -> tuple[int, int, int]:
+        """The most and the fewest blocks in a chunk, and `abi.SHARE_BITS`."""
+        if self.waits:
+            return 1, 1, 0
+        fair = blocks // (workers * _CHUNKS_PER_WORKER)
+        most = max(1, min(fair, _CHUNK_WORK // self.block_work))
+        return most, max(1, min(most, _LEAST_CHUNK_WORK // self.block_work)), workers.bit_length()
+
+    def _pack(
+        self, launch: Launch, blocks: int, chunks: tuple[int, int, int]
+    ) -> ctypes.Array[ctypes.c_int64]:
         values = list(launch.values)
         for at in self._arrays:
             if isinstance(pointer := values[at], Pointer):
@@ -110,7 +120,7 @@ class CpuProgram(Program):
             assert not isinstance(half, Pointer)
             values[at] = ir.const(type, half).bits
         words = self._words()
-        header = (blocks, chunk, *launch.grid, launch.shared_bytes, pause_address())
+        header = (blocks, *chunks, *launch.grid, launch.shared_bytes, pause_address())
         self._packing.pack_into(words, 8 * abi.LIMIT, *header, *values)
         return words
 
@@ -124,53 +134,63 @@ class CpuProgram(Program):
         self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arenas: list[Arena]
     ) -> None:
         """Native code holds an interrupt back, so this thread helps only in short slices."""
-        blocks = words[abi.LIMIT]
-        helps = not (self.polls or self.code.is_huge) and self.block_work <= _CHUNK_WORK
-        workers: list[Worker] = []
+        crew = self.pool.crew
+        helps = not (self.polls or self.code.is_huge) and self.block_work <= _SLICE_WORK
+        with crew.lock:
+            try:
+                crew.begin(words, self.code, launch, arenas)
+                self._share_code(crew)
+                crew.call(arenas[: len(arenas) - helps])
+                if helps:
+                    self._help(crew, words, arenas[-1])
+                has_core = helps or len(arenas) < self.pool.size
+                self._watch(crew, launch, words, arenas, _SPINS if has_core else 0)
+            finally:
+                crew.end()
 
-        def hire(count: int) -> None:
-            for worker in self.pool.workers(count)[len(workers) :]:
-                if len(arenas) <= len(workers):
-                    arenas.append(self._arena(launch))
-                worker.start(partial(self._work, launch, words, arenas[len(workers)]))
-                workers.append(worker)
+    def _share_code(self, crew: Crew) -> None:
+        crew.use(self.code.address, 1 if self.code.is_tier_0 else _EVERYTHING)
 
-        try:
-            hire(len(arenas) - helps)
-            quota = 1
-            while helps and words[abi.NEXT] < words[abi.LIMIT]:
-                self.code.optimise_if_earned()
-                start = time.perf_counter()
-                self.code.run(words, arenas[-1].address, quota)
-                quota = 2 * quota if self.code.charge(start) - start < _TICK_SECONDS / 2 else 1
-            claimed, faulted, start = -1, math.inf, time.perf_counter()
-            while not all(worker.wait(_TICK_SECONDS) for worker in workers):
-                start = self.code.charge(start)
-                if words[abi.NEXT] < words[abi.LIMIT]:
-                    self.code.optimise_if_earned()
-                if not self.waits:
-                    continue
-                if words[abi.LIMIT] < blocks:
-                    faulted = min(faulted, time.monotonic())
-                    if time.monotonic() > faulted + _FAULT_GRACE_SECONDS:
-                        words[abi.LIMIT] = abi.STOP
-                elif claimed == words[abi.NEXT] < blocks:
-                    # The running blocks may be waiting for ones that have not started.
-                    hire(min(4 * len(workers), blocks, _MAX_WAITING_BLOCKS))
-                claimed = words[abi.NEXT]
-            self.code.charge(start)
-        except BaseException:
-            words[abi.LIMIT] = abi.STOP
-            self.pool.synchronize()
-            raise
-        finally:
-            self.pool.shrink()
+    def _tier_up(self, crew: Crew) -> None:
+        if self.code.is_tier_0:
+            self.code.optimise_if_earned()
+            self._share_code(crew)
 
-    def _work(self, launch: Launch, words: ctypes.Array[ctypes.c_int64], arena: Arena) -> None:
-        """The arguments keep the arrays, the launch's words and the arena alive."""
-        while self.code.is_tier_0 and words[abi.NEXT] < words[abi.LIMIT]:
-            self.code.run(words, arena.address, 1)
-        self.code.run(words, arena.address, _EVERYTHING)
+    def _help(self, crew: Crew, words: ctypes.Array[ctypes.c_int64], arena: Arena) -> None:
+        quota = 1 if self.code.is_tier_0 else _SLICE_WORK // (words[abi.CHUNK] * self.block_work)
+        while words[abi.NEXT] < words[abi.LIMIT]:
+            self._tier_up(crew)
+            start = time.perf_counter()
+            self.code.run(words, arena.address, quota)
+            quota = 2 * quota if self.code.charge(start) - start < _TICK_SECONDS / 2 else 1
+
+    def _watch(
+        self,
+        crew: Crew,
+        launch: Launch,
+        words: ctypes.Array[ctypes.c_int64],
+        arenas: list[Arena],
+        spins: int,
+    ) -> None:
+        blocks = math.prod(launch.grid)
+        claimed, faulted, start = -1, math.inf, time.perf_counter()
+        while not crew.wait(_TICK_SECONDS, spins):
+            start = self.code.charge(start)
+            if words[abi.NEXT] < words[abi.LIMIT]:
+                self._tier_up(crew)
+            if not self.waits:
+                continue
+            if words[abi.LIMIT] < blocks:
+                faulted = min(faulted, time.monotonic())
+                if time.monotonic() > faulted + _FAULT_GRACE_SECONDS:
+                    words[abi.LIMIT] = abi.STOP
+            elif claimed == words[abi.NEXT] < blocks:
+                # The running blocks may be waiting for ones that have not started.
+                more = min(4 * len(arenas), blocks, MAX_WORKERS) - len(arenas)
+                arenas += [self._arena(launch) for _ in range(more)]
+                crew.call(arenas)
+            claimed = words[abi.NEXT]
+        self.code.charge(start)
 
     def _outcome(self, launch: Launch, arenas: list[Arena]) -> Outcome:
         faults: list[Record] = []

@@ -38,6 +38,10 @@ class Tiers:
         self.run = self._loaded[0].run
         self._spent = 0.0
 
+    @property
+    def address(self) -> int:
+        return self._loaded[-1].address
+
     def charge(self, since: float) -> float:
         """Count the time from `since` as spent running. Gives the time now."""
         now = time.perf_counter()

@@ -154,11 +154,8 @@ class _Sweeper:
 
         cpu = backends.get("cpu")
         assert isinstance(cpu, CpuBackend)
-        program = CpuProgram(
-            self._function, replace(cpu.machine, is_scalar=self._is_short), cpu.pool
-        )
-        program.in_order = True
-        return program
+        machine = replace(cpu.machine, is_scalar=self._is_short)
+        return CpuProgram(self._function, machine, cpu.pool, in_order=True)
 
     def _body(self, body: ir.Body) -> ir.Body:
         out = self._out

@@ -11,11 +11,13 @@ ENTRY = "run"
 # The launch, as indices of 64-bit words. NEXT is contended, so it has a cache line to itself.
 NEXT = 0  # the first block that no worker has claimed
 LIMIT = 16  # blocks from this one on must stop: a fault lowers it, and the host writes STOP
-CHUNK = 17  # the blocks claimed at a time
-GRID = 18  # three words
-SHARED_BYTES = 21
-PAUSE = 22  # a C function that offers the core to another thread
-VALUES = 23  # `Function.layout`. An f32 comes as an f64, and a narrow float as its bits.
+CHUNK = 17  # the most blocks claimed at a time
+LEAST_CHUNK = 18
+SHARE_BITS = 19  # between those two, a chunk is the unclaimed blocks shifted right by this
+GRID = 20  # three words
+SHARED_BYTES = 23
+PAUSE = 24  # a C function that offers the core to another thread
+VALUES = 25  # `Function.layout`. An f32 comes as an f64, and a narrow float as its bits.
 STOP = -1
 
 # The arena's header, as word indices. It is all zeros before a launch, but for PRINT_BUFFER.

@@ -39,6 +39,8 @@ def compute(lanes: Lanes, name: str, type: ir.Scalar, args: Sequence[Affine]) ->
         return _sum(lanes, name, a, b)
     if name == "neg":
         return _scale(lanes, a, -1)
+    if name == "not":
+        return _sum(lanes, "sub", Affine(type, "", -1), a)
     if name == "mul":
         if a.known is not None:
             a, by = b, a.known
@@ -166,30 +168,20 @@ def combine(
     return Test(vector, logic(name, a.all, b.all), logic(dual, a.none, b.none), depth)
 
 
-def unclamped(
-    lanes: Lanes, name: str, type: ir.Scalar, args: Sequence[Value]
-) -> tuple[str, Affine] | None:
-    """The affine value that a result is away from the edges, where it comes from a clamped one."""
-    conditions, lines = [], []
-    for arg in args:
-        if isinstance(arg, Vector) and arg.unclamped:
-            conditions.append(arg.unclamped[0])
-            arg = arg.unclamped[1]
-        if not isinstance(arg, Affine):
-            return None
-        lines.append(arg)
-    result: Value | None = None
-    if name in ("min", "max"):
-        bound, result = sorted(lines, key=lambda line: abs(line.step))
-        test = result.step and compare(
-            lanes, "le" if name == "min" else "ge", result, bound, lambda: ""
-        )
-        if not test:
-            return None
-        conditions.append(test.all)
-    elif conditions:
-        result = compute(lanes, name, type, lines)
-    return (all_of(lanes, conditions), result) if isinstance(result, Affine) else None
+def as_usual(values: Sequence[Value]) -> tuple[list[str], list[Value]]:
+    """What the values are away from edges and the ends of rows, and the scalars that say so."""
+    usuals = [v.usual if isinstance(v, Vector) else None for v in values]
+    conditions = dict.fromkeys(usual[0] for usual in usuals if usual)
+    return list(conditions), [u[1] if u else v for u, v in zip(usuals, values, strict=True)]
+
+
+def unclamped(lanes: Lanes, name: str, args: Sequence[Affine]) -> tuple[str, Affine] | None:
+    """The affine operand of `min` or `max`, and whether it is the result in every lane."""
+    if name not in ("min", "max"):
+        return None
+    bound, line = sorted(args, key=lambda line: abs(line.step))
+    test = compare(lanes, "le" if name == "min" else "ge", line, bound, lambda: "")
+    return (test.all, line) if test else None
 
 
 def all_of(lanes: Lanes, conditions: Sequence[str]) -> str:

@@ -5,7 +5,9 @@ No instruction here can trap or give poison, since lanes that are off hold arbit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kaio_nb import ir
 from kaio_nb.codegen.llvm import affine
@@ -48,6 +50,8 @@ class Arithmetic:
             return first
         if name == "cast" and (first.type in _HALVES or type in _HALVES):
             return _convert_half(self, first, type)
+        if name == "cast" and not first.is_uniform and _lacks_conversion(lanes, first.type, type):
+            return self._through_32_bits(first, type)
         if name == "select" and (choice := first.known) is not None:
             return args[1] if choice else args[2]
         if name == "not" and type is ir.BOOL and (truth := first.known) is not None:
@@ -68,8 +72,68 @@ class Arithmetic:
             test = affine.combine(lanes, name, args, vector)
         if type not in AFFINE_TYPES:
             return test or Vector(type, vector())
-        step = affine.likely_step(name, args)
-        return Vector(type, vector(), step, affine.unclamped(lanes, name, type, args))
+        step, usual = affine.likely_step(name, args), self._usual(name, type, args)
+        if usual and name in ("quot", "rem") and args[1].known is None:
+            condition, line = usual
+            result = lanes.either(
+                condition, lambda: Vector(type, lanes.vector(line)), lambda: Vector(type, vector())
+            )
+            assert isinstance(result, Vector)
+            return Vector(type, result.ref, step, usual)
+        return Vector(type, vector(), step, usual)
+
+    def _through_32_bits(self, value: Value, type: ir.Scalar) -> Value:
+        """Between floats and i64, which is what `int(x)` gives, for the usual small numbers."""
+        lanes = self.lanes
+        if value.type.is_float:
+            fits = self("lt", self("abs", value), 2.0**31)
+        else:
+            fits = self("eq", self.cast(self.cast(value, ir.I32), ir.I64), value)
+        result = lanes.either(
+            lanes.all_true(fits),
+            lambda: self.cast(self.cast(value, ir.I32), type),
+            lambda: Vector(type, _Instructions(lanes, True).operation("cast", type, (value,))),
+        )
+        assert result is not None
+        return result
+
+    def _usual(
+        self, name: str, type: ir.Scalar, args: Sequence[Value]
+    ) -> tuple[str, Affine] | None:
+        """The affine value that a result mostly is, where it comes from a clamp or a division."""
+        conditions, usual = affine.as_usual(args)
+        lines = [line for line in usual if isinstance(line, Affine)]
+        if len(lines) < len(args):
+            return None
+        result: Value | None = None
+        if all(line.is_uniform for line in lines):
+            result = self.apply(name, type, lines)
+        elif found := affine.unclamped(self.lanes, name, lines) or self._within_row(name, lines):
+            conditions, result = [*conditions, found[0]], found[1]
+        elif conditions:
+            result = affine.compute(self.lanes, name, type, lines)
+        if not isinstance(result, Affine):
+            return None
+        return affine.all_of(self.lanes, conditions), result
+
+    def _within_row(self, name: str, args: Sequence[Affine]) -> tuple[str, Affine] | None:
+        """`i / width` and `i % width` take one scalar division, unless a row ends in the group."""
+        if name not in ("quot", "rem"):
+            return None
+        lanes, type, (index, length) = self.lanes, args[0].type, args
+        if index.step != 1 or length.step or (length.known or math.inf) < 2 * lanes.width:
+            return None
+        first = replace(index, step=0)
+        column, row = self("rem", first, length), self("quot", first, length)
+        assert isinstance(column, Affine) and isinstance(row, Affine)
+        tests = [
+            self("ge", first, 0),
+            self("le", first, type.max - lanes.width),
+            self("gt", length, column),
+            self("ge", self("sub", length, column), lanes.width),
+        ]
+        condition = affine.all_of(lanes, [lanes.scalar(test) for test in tests])
+        return condition, row if name == "quot" else replace(column, step=1)
 
     def cast(self, value: Value, type: ir.Scalar) -> Value:
         return self.apply("cast", type, (value,))
@@ -90,6 +154,11 @@ class Arithmetic:
             ref = out.change("fptrunc", out.ref(value), "float", "half")
             ref = out.change("bitcast", ref, "half", "i16")
         return Vector(type, ref) if wide else Same(type, ref)
+
+
+def _lacks_conversion(lanes: Lanes, *types: ir.Scalar) -> bool:
+    is_between = ir.I64 in types and any(type.is_float for type in types)
+    return is_between and lanes.machine.is_x86 and "avx512dq" not in lanes.machine.has
 
 
 class _Instructions:

@@ -17,6 +17,7 @@ from kaio_nb.codegen.llvm.flow import DROP, RETURN
 from kaio_nb.codegen.llvm.groups import Grouping, Row
 from kaio_nb.codegen.llvm.regions import ParallelRegion, Plan
 from kaio_nb.codegen.llvm.values import Value, Vector
+from kaio_nb.passes.lowering.status import starts_phase
 
 _ROUNDS_BEFORE_PAUSE = 64  # of a block whose threads all wait, perhaps for another block
 
@@ -43,15 +44,15 @@ class BlockWriter:
             step
             for steps in plan.steps.values()
             for step, following in pairwise(steps)
-            if isinstance(following, ir.Barrier)
+            if isinstance(following, ir.Barrier) and starts_phase(following)
         }
         self._returning = {
             region
             for region in plan.regions
-            if region is not last
+            if (region.until or region is not last)
             and any(
                 isinstance(s, ir.Return)
-                or (s in control.flow.dropping and region not in before_barriers)
+                or (s in control.flow.dropping and (region.until or region not in before_barriers))
                 for s in ir.walk(tuple(region.body))
             )
         }
@@ -82,10 +83,10 @@ class BlockWriter:
     def _region(self, region: ParallelRegion) -> None:
         code = self.code
         returns = region in self._returning
-        self._tracks_alive |= region.repeats
+        self._tracks_alive |= bool(region.until and self._returning)
         living, waiting = (code.variable("i1", hint) for hint in ("living", "waiting"))
         rounds, again = code.variable("i32", "rounds"), code.label("round")
-        if region.repeats:
+        if region.until:
             code.place(again)
         code.do(f"store i1 false, ptr {living}")
         code.do(f"store i1 false, ptr {waiting}")
@@ -105,8 +106,8 @@ class BlockWriter:
             if returns:
                 self._set_alive(self.lanes.mask or "splat (i32 -1)")
                 code.do(f"store i1 true, ptr {living}")
-            if region.repeats and (step := self.plan.phased.step):
-                parked = statements.read(step.parked)
+            if region.until:
+                parked = statements.read(region.until)
                 with code.when(code.value(f"xor i1 {self.lanes.all_true(parked)}, true")):
                     code.do(f"store i1 true, ptr {waiting}")
 
@@ -116,7 +117,10 @@ class BlockWriter:
                 finish()
 
         self.control.nested, self.control.in_group = self.control.body, True
-        with self.grouping.each(self.control.op, self.row) as group:
+        last = None if returns else self.plan.last_thread(region)
+        with self.grouping.each(
+            self.control.op, self.row, last and statements.value(last)
+        ) as group:
             self._group = statements.memory.addresses.group = self.lanes.scalar(group.number)
             self.reports.group, self.reports.thread = group.number, group.thread
             statements.positions.update(group.positions)
@@ -139,9 +143,10 @@ class BlockWriter:
         if returns:
             self._tracks_alive = True
             code.leave_unless(code.value(f"load i1, ptr {living}"), self.reports.stop)
-        if region.repeats:
+        if region.until:
             with code.when(code.value(f"load i1, ptr {waiting}")):
-                self._pause(rounds)
+                if self.plan.phased.step:
+                    self._pause(rounds)
                 code.jump(again)
 
     def _among(self, alive: Value, region: ParallelRegion, run: Callable[[], None]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from kaio_nb import ir
-from kaio_nb.analysis.control_flow import EXITS, NESTED, Destination, destination, is_block_barrier
+from kaio_nb.analysis.control_flow import EXITS, NESTED, Destination, destination, outward_exits
 from kaio_nb.analysis.uniformity import Uniformity
+from kaio_nb.passes.lowering.status import starts_phase
 
 RETURN: Destination = (ir.Return, None)
 DROP: Destination = (ir.Check, None)  # where a `Loop` sends faulted lanes, once it has no others
@@ -23,7 +25,39 @@ def after_faults(body: ir.Body, reached: bool = False) -> Iterator[ir.Statement]
             yield s
         for nested in ir.bodies(s):
             yield from after_faults(nested, inside)
-        reached = fails or (reached and not is_block_barrier(s))
+        reached = fails or (reached and not starts_phase(s))
+
+
+def unmasked_writes(body: ir.Body) -> set[ir.Write]:
+    """The writes that may change lanes that are off too, which keeps the mask out of a loop's
+    dependency chain. Those lanes are outside the loop, and only the loop reads the variable."""
+    reads = _reads(body)
+    found: set[ir.Write] = set()
+
+    def visit(body: ir.Body, repeats: bool) -> None:
+        fresh: set[ir.Slot] = set()  # set again before a lane comes back to a loop in this body
+        for s in body:
+            if isinstance(s, ir.Write):
+                fresh.add(s.slot)
+            is_loop = isinstance(s, (ir.Loop, ir.For))
+            for nested in ir.bodies(s):
+                visit(nested, repeats or is_loop)
+                if is_loop and not any(isinstance(e, ir.Continue) for e in outward_exits(nested)):
+                    inside = _reads(nested)
+                    found.update(
+                        write
+                        for write in nested
+                        if isinstance(write, ir.Write)
+                        and inside[write.slot] == reads[write.slot]
+                        and (write.slot in fresh or not repeats)
+                    )
+
+    visit(body, repeats=False)
+    return found
+
+
+def _reads(body: ir.Body) -> Counter[ir.Slot]:
+    return Counter(s.slot for s in ir.walk(body) if isinstance(s, ir.Read))
 
 
 class Flow:

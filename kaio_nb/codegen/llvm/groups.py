@@ -8,9 +8,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from kaio_nb import ir
-from kaio_nb.analysis.affine import scattered_axes
+from kaio_nb.analysis.affine import access_spreads
 from kaio_nb.analysis.control_flow import has_warp_op
-from kaio_nb.analysis.induction import trip_count
+from kaio_nb.analysis.dependence import MEMORY, Dependence
+from kaio_nb.analysis.induction import iteration_strides, trip_count
+from kaio_nb.analysis.uniformity import analyse
 from kaio_nb.codegen.llvm.arithmetic import Arithmetic
 from kaio_nb.codegen.llvm.machine import Machine
 from kaio_nb.codegen.llvm.values import Affine, Value, number
@@ -21,6 +23,10 @@ Row = tuple[Value, Value]  # z and y
 
 _SCATTERED_COST = 6  # of an access that is not contiguous, beside 1 for one that is
 _LOOP_WEIGHT = 8
+_ROW_LANES = 16  # a group has more only where they divide a row, and few variables need registers
+_WIDE_VARIABLES = 16
+_LIST_STEP_BYTES = 32
+_LIST_WORK = 16  # statements for each access
 _SHORT_LOOP = 16  # iterations
 
 
@@ -50,10 +56,15 @@ class Grouping:
     def choose(function: ir.Function, block: Dim3, machine: Machine) -> Grouping:
         if has_warp_op(function.body):
             return Grouping(block, 32, flat=block[0] % 32 != 0 and block[1:] != (1, 1))
+        if _walks_own_lists(function):
+            return Grouping(block, 1, flat=False)
+        width = min(machine.width, _ROW_LANES)
         if max(block) < 4 and block[1:] != (1, 1):
-            return Grouping(block, machine.width, flat=True)
-        axis = _lane_axis(function.body, block, machine.width)
-        width = min(machine.width, 1 << (block[axis] - 1).bit_length())
+            return Grouping(block, width, flat=True)
+        axis = _lane_axis(function.body, block, width)
+        if block[axis] % machine.width == 0 and len(ir.slots(function.body)) <= _WIDE_VARIABLES:
+            width = machine.width
+        width = min(width, 1 << (block[axis] - 1).bit_length())
         return Grouping(_swapped(block, axis), width, flat=False, axis=axis)
 
     def transposed(self, function: ir.Function) -> ir.Function:
@@ -92,10 +103,16 @@ class Grouping:
             yield z, y
 
     @contextmanager
-    def each(self, op: Arithmetic, only: Row | None = None) -> Iterator[Group]:
-        """The loops over a block's groups, or over those of one row."""
+    def each(
+        self, op: Arithmetic, only: Row | None = None, last: Value | None = None
+    ) -> Iterator[Group]:
+        """The loops over a block's groups, or over those of one row.
+
+        Groups may be left out if all their threads have an x above `last`.
+        """
         nx, (bx, by, _) = self.counts[0], self.shape
-        with nullcontext(only) if only else self.rows(op) as (z, y), _counter(op, nx) as column:
+        times = nx if last is None or self.flat else self._reaching(op, last)
+        with nullcontext(only) if only else self.rows(op) as (z, y), _counter(op, times) as column:
             x = op("add", op("mul", column, self.width), Affine(ir.I32, "", 0, 1))
             row = op("add", op("mul", z, by), y)
             thread: Value = number(ir.I32, 0)
@@ -112,10 +129,17 @@ class Grouping:
             positions["lane_id"] = op("and", thread, 31)
             yield Group(op("add", op("mul", row, nx), column), thread, present, positions)
 
+    def _reaching(self, op: Arithmetic, x: Value) -> int | str:
+        """The groups of a row, up to the one that holds `x`."""
+        if x.known is not None:
+            return max(0, min(int(x.known), self.block[0] - 1)) // self.width + 1
+        inside = op.cast(op("max", op("min", x, self.block[0] - 1), 0), ir.I32)
+        return op.lanes.scalar(op("add", op("shr", inside, self.width.bit_length() - 1), 1))
+
 
 @contextmanager
-def _counter(op: Arithmetic, times: int) -> Iterator[Value]:
-    with op.lanes.code.count(times, "group") if times > 1 else nullcontext("") as index:
+def _counter(op: Arithmetic, times: int | str) -> Iterator[Value]:
+    with op.lanes.code.count(times, "group") if times != 1 else nullcontext("") as index:
         yield Affine(ir.I32, index)
 
 
@@ -124,10 +148,35 @@ def _lane_axis(body: ir.Body, block: Dim3, width: int) -> int:
     if block[1:] == (1, 1):
         return 0
     costs = [1, 1, 1]
-    for depth, scattered in scattered_axes(body):
+    for depth, spread in access_spreads(body):
         for axis in range(3):
-            costs[axis] += _LOOP_WEIGHT**depth * (_SCATTERED_COST if scattered >> axis & 1 else 1)
+            is_scattered = spread.scattered >> axis & 1
+            costs[axis] += _LOOP_WEIGHT**depth * (_SCATTERED_COST if is_scattered else 1)
     return min(range(3), key=lambda axis: costs[axis] / min(block[axis], width))
+
+
+def _walks_own_lists(function: ir.Function) -> bool:
+    """Whether each thread mostly goes through a list whose bounds it has loaded, as in a sparse
+    matrix or a graph. Vectors would gather every element, with half their lanes idle."""
+    body = function.body
+    loops = [s for s in ir.walk(body) if isinstance(s, (ir.Loop, ir.For))]
+    loops = [loop for loop in loops if trip_count(loop, math.inf) > _SHORT_LOOP]
+    accesses = list(ir.accesses(body))
+    if not loops or sum(1 for _ in ir.walk(body)) > _LIST_WORK * len(accesses):
+        return False
+    if any(s.access.buffer.space == "shared" for s in accesses):
+        return False
+    loads, varies = [s.dest for s in accesses if isinstance(s, ir.Load)], analyse(function).varies
+    loaded = Dependence(body).dependents(filter(varies, loads), MEMORY)
+    return all(
+        loop.label in loaded
+        and any(
+            0 < nbytes <= _LIST_STEP_BYTES
+            and any(index in loaded and varies(index) for index in ir.index_operands(access))
+            for access, nbytes in iteration_strides(loop)
+        )
+        for loop in loops
+    )
 
 
 def streams(body: ir.Body) -> bool:
@@ -136,7 +185,7 @@ def streams(body: ir.Body) -> bool:
     return (
         all(trip_count(loop, math.inf) <= _SHORT_LOOP for loop in loops)
         and not any(s.access.buffer.space == "shared" for s in ir.accesses(body))
-        and not any(scattered & 1 for _, scattered in scattered_axes(body))
+        and not any(spread.far & 1 for _, spread in access_spreads(body))
     )
 
 

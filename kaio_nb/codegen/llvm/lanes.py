@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kaio_nb import ir
@@ -135,6 +135,11 @@ class Lanes:
     def blend(self, type: ir.Scalar, bools: str, yes: str, no: str) -> str:
         t = self.types[type]
         return self.code.pure(f"select {self.flags_type} {self.flags(bools)}, {t} {yes}, {t} {no}")
+
+    def shuffle(self, type: ir.Scalar, a: str, b: str, sources: Iterable[int]) -> str:
+        """The lanes of `b` are numbered after those of `a`."""
+        t, order = self.types[type], ", ".join(f"i32 {source}" for source in sources)
+        return self.code.pure(f"shufflevector {t} {a}, {t} {b}, {self.mask_type} <{order}>")
 
     def scratch(self, index: int) -> str:
         """Stack room for one vector, which holds nothing from one statement to the next."""

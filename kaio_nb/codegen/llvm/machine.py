@@ -53,8 +53,16 @@ class Machine:
 
     @property
     def width(self) -> int:
-        """The lanes in a group: two registers of f32 on most machines, to hide their latency."""
-        return 1 if self.is_scalar else 16 if "avx2" in self.has else 8
+        """The lanes in a group: two registers of f32, to hide their latency."""
+        return (
+            1
+            if self.is_scalar
+            else 32
+            if "avx512f" in self.has
+            else 16
+            if "avx2" in self.has
+            else 8
+        )
 
     @property
     def converts_f16(self) -> bool:
@@ -91,6 +99,11 @@ class Machine:
     def gathers(self, size: int) -> bool:
         return size >= 4 and "avx2" in self.has
 
+    def gathers_slowly(self, size: int) -> bool:
+        """Whether plain loads beat its gathers. Those are microcoded on AMD's processors, and on
+        Intel's before Alder Lake and Sapphire Rapids, which also brought `serialize`."""
+        return self.gathers(size) and "serialize" not in self.has
+
     def scatters(self, size: int) -> bool:
         return size >= 4 and "avx512f" in self.has
 
@@ -108,7 +121,7 @@ class Machine:
             with _parse(text, context, target) as module:
                 # Tier 0 gains no time from the passes, and llvmlite leaks 1.8 kB in making them.
                 if not tier_0:
-                    _optimise(module, target)
+                    _optimise(module, self, target)
                 background.entering_native_code()
                 return bytes(target.emit_object(module))
 
@@ -116,7 +129,7 @@ class Machine:
         with LOCK, _new_context() as context:
             target = _target_machine(self, False)
             with _parse(text, context, target) as module:
-                _optimise(module, target)
+                _optimise(module, self, target)
                 return str(target.emit_assembly(module))
 
     def _new_target_machine(self, tier_0: bool) -> Any:
@@ -160,19 +173,23 @@ def _parse(text: str, context: Any, target: Any) -> Any:
     return module
 
 
-def _optimise(module: Any, target: Any) -> None:
+def _optimise(module: Any, machine: Machine, target: Any) -> None:
     """The text is already vectorised and free of repeats, so few passes earn their time."""
     llvm = _llvm()
     if is_llvm_15():
         with llvm.create_module_pass_manager() as passes:
+            passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.add_dead_code_elimination_pass()
             passes.add_cfg_simplification_pass()
             passes.run(module)
         return
     with llvm.create_new_module_pass_manager() as passes:
+        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_dead_code_elimination_pass()
+        if "avx512f" in machine.has:  # it moves masks out of vectors and into mask registers
+            passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
         with llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1)) as builder:
             passes.run(module, builder)

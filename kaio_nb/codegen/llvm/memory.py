@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import reduce
+from functools import partial, reduce
 
 from kaio_nb import ir
-from kaio_nb.codegen.llvm import affine
+from kaio_nb.codegen.llvm import affine, transfers
 from kaio_nb.codegen.llvm.addresses import Address, Addresses
 from kaio_nb.codegen.llvm.atomics import Atomics
-from kaio_nb.codegen.llvm.lanes import Lanes
 from kaio_nb.codegen.llvm.reports import Reports
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Affine, Value, Vector, number, uniform
 
 Accessing = ir.Load | ir.Store | ir.Atomic
 
-_PREFETCH_BYTES = 192
+_LINE_BYTES = 64
 
 
 class VectorMemory:
-    def __init__(self, addresses: Addresses, atomics: Atomics, reports: Reports) -> None:
+    def __init__(
+        self, addresses: Addresses, atomics: Atomics, reports: Reports, prefetch_bytes: int
+    ) -> None:
         self.addresses = addresses
         self.atomics = atomics
         self.reports = reports
@@ -28,6 +29,7 @@ class VectorMemory:
         self.lanes = addresses.lanes
         self.code = addresses.code
         self.machine = addresses.lanes.machine
+        self.prefetch_bytes = prefetch_bytes
 
     def access(self, s: Accessing, values: Sequence[Value]) -> Value | None:
         """`values` are those of the statement's operands."""
@@ -37,34 +39,41 @@ class VectorMemory:
             data = [self.op.cast(value, ir.U8) for value in data]
 
         def unchecked() -> Value | None:
-            clamped = [v.unclamped for v in place if isinstance(v, Vector) and v.unclamped]
-            if not clamped or not isinstance(s, ir.Load) or s.volatile:
-                return self._vectorised(s, self.addresses.of(s.access, place), data)
-            inside = [v.unclamped[1] if isinstance(v, Vector) and v.unclamped else v for v in place]
-            type, lanes = _stored(s), self.lanes
+            return self._vectorised(s, self.addresses.of(s.access, place), data)
 
-            def away_from_edges() -> Value | None:
-                result = self._vectorised(s, self.addresses.of(s.access, inside), data)
-                return result and Vector(type, lanes.vector(result))
+        def in_general(usual: Callable[[], Value | None]) -> Value | None:
+            if fine := self._tests(s, place):
+                condition = affine.all_of(self.lanes, fine)
+                return self.lanes.either(
+                    condition, usual, lambda: self._with_faults(s, place, data)
+                )
+            return usual()
 
-            return lanes.either(
-                affine.all_of(lanes, [condition for condition, _ in clamped]),
-                away_from_edges,
-                lambda: self._gather(type, self.addresses.of(s.access, place)),
+        conditions, usual = affine.as_usual(place)
+        if not conditions or isinstance(s, ir.Atomic) or s.volatile:
+            result = in_general(unchecked)
+        else:
+            result = self.lanes.either(
+                affine.all_of(self.lanes, [*conditions, *self._tests(s, usual)]),
+                lambda: self._as_vector(self._plain(s, self.addresses.of(s.access, usual), data)),
+                lambda: in_general(
+                    lambda: self._scattered(s, self.addresses.of(s.access, place), data)
+                ),
             )
+        return result and self.op.cast(result, s.access.type)
 
+    def _as_vector(self, value: Value | None) -> Value | None:
+        return value and Vector(value.type, self.lanes.vector(value))
+
+    def _tests(self, s: Accessing, place: Sequence[Value]) -> list[str]:
+        """Scalars that all hold only if every active lane may make the access."""
         tests = []
         with self.code.checking():
             if s.access.checked:
                 tests.append(self.lanes.all_true(self._in_bounds(s.access, place)))
             if self._silences(s):
                 tests.append(self.reports.none_faulted())
-            fine = tests and affine.all_of(self.lanes, tests)
-        if fine:
-            result = self.lanes.either(fine, unchecked, lambda: self._with_faults(s, place, data))
-        else:
-            result = unchecked()
-        return result and self.op.cast(result, s.access.type)
+        return tests
 
     def _silences(self, s: Accessing) -> bool:
         """Whether lanes that have faulted could write here what other threads can read."""
@@ -110,27 +119,25 @@ class VectorMemory:
 
     def _vectorised(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
         if isinstance(s, ir.Atomic):
-            if self.atomics.combine(s, address, data):
-                return number(s.access.type, 0)
+            if result := self.atomics.combine(s, address, data):
+                return result
         elif not s.volatile:
             return self._plain(s, address, data)
         return self._lane_by_lane(s, address, data)
 
     def _plain(self, s: ir.Load | ir.Store, address: Address, data: list[Value]) -> Value | None:
         type, offsets = _stored(s), address.offsets
-        step = offsets.guess
-
-        def scattered() -> Value | None:
-            if not data:
-                return self._gather(type, address)
-            self._scatter(s, address, data[0])
-            return None
-
-        if step not in (0, type.size):
-            if isinstance(offsets, Affine) and self.lanes.mask is None:
-                return self._strided(type, address.pointer, offsets.step, data)
-            return scattered()
+        step, scattered = offsets.guess, partial(self._scattered, s, address, data)
         in_arena = s.access.buffer.space in ("shared", "local")
+        if step not in (0, type.size):
+            if self.lanes.mask is not None:
+                return scattered()
+            if isinstance(offsets, Affine):
+                return self._strided(type, address.pointer, offsets.step, data, in_arena)
+            by_loads = offsets.type is ir.I32 and self.lanes.width > 1 and not (data or in_arena)
+            if by_loads and self.machine.gathers_slowly(type.size):
+                return transfers.gather_by_loads(self.lanes, type, address.pointer, offsets)
+            return scattered()
         if step and self.lanes.mask and not in_arena and not self.machine.masks(type.size):
             return scattered()
         if isinstance(offsets, Affine):
@@ -141,8 +148,7 @@ class VectorMemory:
 
         def as_guessed() -> Value | None:
             pointer = self.code.offset(address.pointer, lanes.scalar(op.cast(start, ir.I64)))
-            result = self._regular(type, pointer, step, data, in_arena)
-            return result and Vector(type, lanes.vector(result))
+            return self._as_vector(self._regular(type, pointer, step, data, in_arena))
 
         result = lanes.either(lanes.all_true(op("eq", starts, start)), as_guessed, scattered)
         if isinstance(result, Vector) and not step:
@@ -162,7 +168,7 @@ class VectorMemory:
             return None
         t = lanes.types[type]
         if mask is None and not in_arena:
-            self._prefetch(pointer)
+            self._prefetch(pointer, step)
         if mask is None or in_arena:
             # Only this worker uses its arena, so lanes that are off may be read and written back.
             if not data:
@@ -174,36 +180,31 @@ class VectorMemory:
             return None
         if not data:
             return Vector(
-                type, code.value(_masked(self.lanes, "load", type, ("ptr", pointer), mask))
+                type, code.value(transfers.masked(self.lanes, "load", type, ("ptr", pointer), mask))
             )
-        code.do(_masked(self.lanes, "store", type, ("ptr", pointer), mask, data[0]))
+        code.do(transfers.masked(self.lanes, "store", type, ("ptr", pointer), mask, data[0]))
         return None
 
-    def _prefetch(self, pointer: str) -> None:
+    def _strided(
+        self, type: ir.Scalar, pointer: str, step: int, data: list[Value], in_arena: bool
+    ) -> Value | None:
+        if not in_arena and 0 < step <= transfers.MAX_SHUFFLED * type.size:
+            self._prefetch(pointer, step)
+        if not data:
+            return transfers.load_strided(self.lanes, type, pointer, step)
+        transfers.store_strided(self.lanes, pointer, step, data[0])
+        return None
+
+    def _prefetch(self, pointer: str, step: int) -> None:
         """A tile or a grid-stride loop takes a short piece from each of more rows than the
         processor follows by itself. Later groups and blocks will want what lies just ahead."""
-        if not self.code.is_first(f"prefetch {pointer}"):
+        code = self.code
+        if not code.is_first(f"prefetch {pointer}"):
             return
-        ahead = ("ptr", self.code.offset(pointer, _PREFETCH_BYTES))
         read, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
-        self.code.do(
-            self.code.intrinsic("llvm.prefetch.p0", "void", ahead, read, second_level, data)
-        )
-
-    def _strided(self, type: ir.Scalar, pointer: str, step: int, data: list[Value]) -> Value | None:
-        """An access for each lane, at a constant displacement, is quicker than a gather."""
-        code, lanes, element = self.code, self.lanes, LLVM_TYPES[type]
-        ref = "poison"
-        for lane in range(lanes.width):
-            where = f"ptr {code.offset(pointer, lane * step)}, align 1"
-            if data:
-                code.do(f"store {element} {lanes.scalar(lanes.lane(data[0], str(lane)))}, {where}")
-            else:
-                own = code.value(f"load {element}, {where}")
-                ref = code.value(
-                    f"insertelement {lanes.types[type]} {ref}, {element} {own}, i32 {lane}"
-                )
-        return None if data else Vector(type, ref)
+        for line in range(0, step * self.lanes.width, _LINE_BYTES):
+            ahead = ("ptr", code.offset(pointer, self.prefetch_bytes + line))
+            code.do(code.intrinsic("llvm.prefetch.p0", "void", ahead, read, second_level, data))
 
     def _gather(self, type: ir.Scalar, address: Address) -> Value:
         lanes, mask, offsets = self.lanes, self.lanes.mask, _compact(address.offsets)
@@ -211,16 +212,16 @@ class VectorMemory:
             # Reading an active lane's element again is cheaper than a branch for each lane.
             offsets = self.op("select", Vector(ir.BOOL, mask), offsets, lanes.first(offsets))
             mask = None
-        return gather(lanes, type, address.pointer, offsets, mask)
+        return transfers.gather(lanes, type, address.pointer, offsets, mask)
 
-    def _scatter(self, s: Accessing, address: Address, value: Value) -> None:
-        if self.machine.scatters(value.type.size):
-            pointers = _pointers(self.lanes, address.pointer, _compact(address.offsets))
-            self.code.do(
-                _masked(self.lanes, "scatter", value.type, pointers, self.lanes.mask, value)
-            )
-        else:
-            self._lane_by_lane(s, address, [value])
+    def _scattered(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
+        type = _stored(s)
+        if not data:
+            return self._gather(type, address)
+        if not self.machine.scatters(type.size):
+            return self._lane_by_lane(s, address, data)
+        transfers.scatter(self.lanes, address.pointer, _compact(address.offsets), data[0])
+        return None
 
     def _lane_by_lane(self, s: Accessing, address: Address, data: list[Value]) -> Value | None:
         lanes = self.lanes
@@ -267,36 +268,6 @@ class VectorMemory:
             return None if isinstance(s, ir.Store) else number(type, 0)
         t = self.lanes.types[type]
         return Vector(type, self.code.value(f"load {t}, ptr {self.lanes.scratch(0)}, align 64"))
-
-
-def gather(lanes: Lanes, type: ir.Scalar, pointer: str, offsets: Value, mask: str | None) -> Vector:
-    pointers = _pointers(lanes, pointer, offsets)
-    return Vector(type, lanes.code.value(_masked(lanes, "gather", type, pointers, mask)))
-
-
-def _pointers(lanes: Lanes, pointer: str, offsets: Value) -> tuple[str, str]:
-    indices = f"{lanes.types[offsets.type]} {lanes.vector(offsets)}"
-    return f"<{lanes.width} x ptr>", lanes.code.pure(f"getelementptr i8, ptr {pointer}, {indices}")
-
-
-def _masked(
-    lanes: Lanes,
-    kind: str,
-    type: ir.Scalar,
-    pointer: tuple[str, str],
-    mask: str | None,
-    value: Value | None = None,
-) -> str:
-    """The call of a masked load, store, gather or scatter. `pointer` is (type, value)."""
-    t = lanes.types[type]
-    element = f"{'f' if type in (ir.F32, ir.F64) else 'i'}{type.bits}"
-    pointers = "p0" if pointer[0] == "ptr" else f"v{lanes.width}p0"
-    name = f"llvm.masked.{kind}.v{lanes.width}{element}.{pointers}"
-    flags = (lanes.flags_type, "splat (i1 true)" if mask is None else lanes.flags(mask))
-    alignment = ("i32", str(type.size))
-    if value is None:
-        return lanes.code.intrinsic(name, t, pointer, alignment, flags, (t, "zeroinitializer"))
-    return lanes.code.intrinsic(name, "void", (t, lanes.vector(value)), pointer, alignment, flags)
 
 
 def _stored(s: Accessing) -> ir.Scalar:

@@ -6,7 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from kaio_nb import ir
+from kaio_nb.analysis.intervals import MIRRORED, OPPOSITE
 from kaio_nb.analysis.uniformity import Level, Uniformity
+from kaio_nb.codegen.llvm.values import AFFINE_TYPES
 from kaio_nb.passes.lowering.barriers import Phased
 
 _MAX_RECOMPUTED = 32  # the operations that are cheaper to repeat than to keep in memory
@@ -18,13 +20,14 @@ class ParallelRegion:
 
     `imports` are the temporaries of earlier regions that it uses, and `recomputed` the operations
     that give those which are not kept. `slots` says of each variable whether it is written.
+    It is repeated `until` every live thread has set that variable.
     """
 
     body: list[ir.Statement] = field(default_factory=list)
     slots: dict[ir.Slot, bool] = field(default_factory=dict)
     imports: list[ir.Temp] = field(default_factory=list)
     recomputed: list[ir.Op] = field(default_factory=list)
-    repeats: bool = False
+    until: ir.Slot | None = None
 
 
 class Plan:
@@ -74,10 +77,10 @@ class Plan:
                 steps.append(s)
                 if isinstance(s, (ir.Read, ir.Write)):
                     self._users[s.slot] += 2
-            elif self.phased.step and s is self.phased.step.statement:
+            elif until := self.phased.repeats_until(s):
                 region = close()
                 self._add(s, region)
-                region.repeats = True
+                region.until = until
                 region = close()
             else:
                 self._add(s, region)
@@ -110,6 +113,41 @@ class Plan:
             unknown = (self._costs.get(a, _MAX_RECOMPUTED) for a in s.args if a in self._homes)
             if (cost := 1 + sum(unknown)) <= _MAX_RECOMPUTED:
                 self._costs[temp], self._recipes[temp] = cost, s
+
+    def last_thread(self, region: ParallelRegion) -> ir.Operand | None:
+        """A bound on `thread_idx.x` past which a region does nothing, as in a tree reduction."""
+        work = [s for s in region.body if not isinstance(s, (ir.Op, ir.Read))]
+        if len(work) != 1 or not self.kept.isdisjoint(map(ir.defined, region.body)):
+            return None
+        guard = work[0]
+        if not isinstance(guard, ir.If) or (guard.then and guard.otherwise):
+            return None
+        return self._bound(guard.condition, bool(guard.then))
+
+    def _bound(self, condition: ir.Operand, truth: bool) -> ir.Operand | None:
+        op = self._recipes.get(condition)
+        if op is None:
+            return None
+        if op.name == "not":
+            return self._bound(op.args[0], not truth)
+        if op.name == ("and" if truth else "or"):
+            return self._bound(op.args[0], truth) or self._bound(op.args[1], truth)
+        if op.name not in OPPOSITE:
+            return None
+        name = op.name if truth else OPPOSITE[op.name]
+        for order, (x, bound) in ((name, op.args), (MIRRORED[name], op.args[::-1])):
+            is_at_hand = bound not in self._homes and self.uniformity.value(bound) >= Level.BLOCK
+            if order in ("lt", "le", "eq") and self._is_thread_x(x) and is_at_hand:
+                if order == "lt" and isinstance(bound, ir.Const) and bound.value > 0:
+                    return ir.const(bound.type, bound.value - 1)
+                return bound
+        return None
+
+    def _is_thread_x(self, value: ir.Operand) -> bool:
+        op = self._recipes.get(value)
+        if op is None or value.type not in AFFINE_TYPES:
+            return False
+        return op.name == "thread_idx.x" or (op.name == "cast" and self._is_thread_x(op.args[0]))
 
     def _link(self, region: ParallelRegion) -> None:
         needed: set[ir.Operand] = set()

@@ -32,7 +32,7 @@ _FILL = "\n".join(
 )
 
 # Each gives the record for the caller to put its values in. A worker stops in the phase of its
-# first fault, so only threads need comparing.
+# first fault, so phases need no comparing.
 _ROUTINES = {
     "fault": f"""define internal ptr @fault({_PARAMETERS}) cold noinline nounwind {{
   %limit = getelementptr i64, ptr %launch, i64 {abi.LIMIT}
@@ -42,7 +42,12 @@ _ROUTINES = {
   %kept.at = getelementptr i64, ptr %kept, i64 {status.THREAD}
   %kept.thread = load i64, ptr %kept.at
   %first = icmp eq i64 %kept.site, 0
-  %lower = icmp ult i64 %thread, %kept.thread
+  %kept.block.at = getelementptr i64, ptr %kept, i64 {status.BLOCK}
+  %kept.block = load i64, ptr %kept.block.at
+  %same.block = icmp eq i64 %block, %kept.block
+  %lower.block = icmp ult i64 %block, %kept.block
+  %lower.thread = icmp ult i64 %thread, %kept.thread
+  %lower = select i1 %same.block, i1 %lower.thread, i1 %lower.block
   %keep = or i1 %first, %lower
   %discard = getelementptr i64, ptr %arena, i64 {abi.DISCARD}
   %record = select i1 %keep, ptr %kept, ptr %discard

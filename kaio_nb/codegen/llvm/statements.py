@@ -10,12 +10,16 @@ from kaio_nb.analysis.uniformity import Level, Uniformity
 from kaio_nb.codegen.llvm import warps
 from kaio_nb.codegen.llvm.memory import VectorMemory
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Value, Vector, constant, uniform
+from kaio_nb.passes.lowering.status import starts_phase
 
 
 class Statements:
     """`positions` gives the operations with no operands. `exports` are called with a new value."""
 
-    def __init__(self, memory: VectorMemory, uniformity: Uniformity) -> None:
+    def __init__(
+        self, memory: VectorMemory, uniformity: Uniformity, unmasked: set[ir.Write]
+    ) -> None:
+        self._unmasked = unmasked
         self.memory = memory
         self.uniformity = uniformity
         self.op = memory.op
@@ -64,7 +68,7 @@ class Statements:
             case ir.Read():
                 self.define(s.dest, self.read(s.slot))
             case ir.Write():
-                self.assign(s.slot, args[0])
+                self.assign(s.slot, args[0], is_masked=s not in self._unmasked)
             case ir.Load() | ir.Store() | ir.Atomic():
                 result = self.memory.access(s, args)
                 if result is not None and not isinstance(s, ir.Store):
@@ -77,14 +81,14 @@ class Statements:
                 self.reports.fault_all(s, args[1:])
             case ir.Fence(scope="device"):
                 self.code.do("fence seq_cst")
-            case ir.Barrier(scope="block"):
+            case ir.Barrier() if starts_phase(s):
                 self.reports.pass_barrier()
 
     def read(self, slot: ir.Slot) -> Value:
         ref = self.code.value(f"load {self.held_as(slot)}, ptr {self.variable(slot)}")
         return self.loaded(slot, ref)
 
-    def assign(self, slot: ir.Slot, value: Value) -> None:
+    def assign(self, slot: ir.Slot, value: Value, is_masked: bool = True) -> None:
         lanes = self.lanes
         if self.is_scalar(slot):
             ref = lanes.scalar(lanes.first(value))
@@ -92,6 +96,6 @@ class Statements:
             step, earlier = value.guess, self.guesses.get(slot)
             self.guesses[slot] = earlier if step == 0 and earlier else step
             ref = lanes.vector(value)
-            if lanes.mask is not None:
+            if lanes.mask is not None and is_masked:
                 ref = lanes.blend(slot.type, lanes.mask, ref, lanes.vector(self.read(slot)))
         self.code.do(f"store {self.held_as(slot)} {ref}, ptr {self.variable(slot)}")

@@ -62,7 +62,7 @@ class Vector:
     type: ir.Scalar
     ref: str
     guess: int | None = None
-    unclamped: tuple[str, Affine] | None = None  # equal to it while the scalar holds
+    usual: tuple[str, Affine] | None = None  # equal to it while the scalar holds
     is_uniform, known = False, None
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from kaio_nb import ir
 from kaio_nb.codegen.llvm.arithmetic import Arithmetic
-from kaio_nb.codegen.llvm.memory import gather
 from kaio_nb.codegen.llvm.reports import Reports
+from kaio_nb.codegen.llvm.transfers import gather
 from kaio_nb.codegen.llvm.values import Affine, Value, Vector, number
 from kaio_nb.passes.rewriting import SOURCE_LANE
 
@@ -69,15 +69,8 @@ def _fixed_sources(op: Arithmetic, name: str, by: Value) -> Callable[[ir.Scalar,
             "shfl_down": lane + n,
             "shfl_xor": lane ^ n,
         }[name]
-        sources.append(f"i32 {source if 0 <= source < lanes.width else lane}")
-
-    def fetch(type: ir.Scalar, ref: str) -> str:
-        t = lanes.types[type]
-        return lanes.code.pure(
-            f"shufflevector {t} {ref}, {t} poison, {lanes.mask_type} <{', '.join(sources)}>"
-        )
-
-    return fetch
+        sources.append(source if 0 <= source < lanes.width else lane)
+    return lambda type, ref: lanes.shuffle(type, ref, "poison", sources)
 
 
 def _variable_sources(op: Arithmetic, name: str, by: Value) -> Callable[[ir.Scalar, str], str]:

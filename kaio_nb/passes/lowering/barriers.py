@@ -7,7 +7,7 @@ another thread is a stop too, or lanes in lockstep would park the holder of a lo
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kaio_nb import ir
 from kaio_nb.analysis.control_flow import (
@@ -18,6 +18,7 @@ from kaio_nb.analysis.control_flow import (
 )
 from kaio_nb.analysis.dependence import MEMORY, Dependence
 from kaio_nb.analysis.uniformity import Level, Uniformity, analyse
+from kaio_nb.passes.lowering.interleaving import interleave
 from kaio_nb.passes.lowering.resumable import Step, make_resumable
 from kaio_nb.passes.rewriting import redirected
 
@@ -27,12 +28,26 @@ class Phased:
     """`joint` holds the barriers and the statements that lead to or around them. Their conditions
     and bounds are the same for the whole block. Other statements leave only by returning.
 
-    Where loops wait, the block must repeat `step` until each live thread has parked.
+    Where loops wait, the block must repeat `step` until each live thread has parked. It must also
+    repeat each `Block` in `turns`, until each live thread has set that variable.
     """
 
     function: ir.Function
     joint: frozenset[ir.Statement] = frozenset()
     step: Step | None = None
+    turns: dict[ir.Label, ir.Slot] = field(default_factory=dict)
+
+    def repeats_until(self, s: ir.Statement) -> ir.Slot | None:
+        if self.step and s is self.step.statement:
+            return self.step.parked
+        return self.turns.get(s.label) if isinstance(s, ir.Block) else None
+
+
+def taking_turns(function: ir.Function) -> Phased | None:
+    """The function with its far-striding loops interleaved, if the whole block reaches them."""
+    stripped, turns = interleave(function)
+    phased = None if stripped is function else _uniform(stripped)
+    return phased and replace(phased, turns=turns)
 
 
 def uniform_barriers(function: ir.Function, waiting: frozenset[ir.Label] = frozenset()) -> Phased:
@@ -40,12 +55,16 @@ def uniform_barriers(function: ir.Function, waiting: frozenset[ir.Label] = froze
     if not waiting:
         if not has_block_barrier(function.body):
             return Phased(function)
-        tidy = replace(function, body=_tidied(function.body, None, is_last=True))
-        joint = _joint(tidy.body)
-        if _agreed(joint, analyse(tidy)):
-            return Phased(tidy, frozenset(joint))
+        if phased := _uniform(function):
+            return phased
     function, step = make_resumable(function, waiting)
     return Phased(function, frozenset(_joint(function.body)), step if waiting else None)
+
+
+def _uniform(function: ir.Function) -> Phased | None:
+    tidy = replace(function, body=_tidied(function.body, None, is_last=True))
+    joint = _joint(tidy.body)
+    return Phased(tidy, frozenset(joint)) if _agreed(joint, analyse(tidy)) else None
 
 
 def _tidied(body: ir.Body, end: ir.Break | ir.Continue | None, is_last: bool) -> ir.Body:

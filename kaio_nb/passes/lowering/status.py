@@ -87,6 +87,10 @@ def can_fault(sites: Iterable[Site]) -> bool:
     return any(not isinstance(site, ir.Print) for site in sites)
 
 
+def starts_phase(s: ir.Statement) -> bool:
+    return is_block_barrier(s) and s.span.via != VOTE
+
+
 def counting_phases(function: ir.Function, phase: ir.Slot) -> ir.Function:
     """The function, with its count of the block barriers passed in `phase`."""
 

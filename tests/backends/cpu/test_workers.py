@@ -11,8 +11,10 @@ import pytest
 
 import kaio_nb
 from kaio_nb import backends
+from kaio_nb.backends.cpu.workers import Pool
 from kaio_nb.passes.lowering import status
 from kaio_nb.runtime.call import plan
+from tests.magics.test_any_moment import strike
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -109,3 +111,14 @@ def bump(a, where):
         kernel.launch(whole[24:40], np.arange(32) - 8, grid=1, block=32, backend="cpu")
     assert raised.value.thread == (0, 0, 0)
     assert not whole[:24].any() and not whole[40:].any()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_at_any_moment_leaves_the_workers_usable(monkeypatch):
+    monkeypatch.setenv("KAIO_CPU_THREADS", "3")
+    monkeypatch.setattr(backends.get("cpu"), "pool", Pool())
+    kernel = kaio_nb.compile(COLLATZ)
+    assert steps(kernel) == steps(kernel) == STEPS
+    for moment in range(1, strike(lambda: steps(kernel)) + 1):
+        strike(lambda: steps(kernel), moment)
+        assert steps(kernel) == STEPS, moment
