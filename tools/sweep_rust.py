@@ -1,7 +1,7 @@
 """Reports which Rust kernels of a checkout load, and why the rest do not: `sweep_cuda --rust`.
 
-Each file is pasted whole, after the files of the -I folders, as if those were earlier cells. A kernel
-loads when it lowers to valid IR for example arguments, which are made up from its types.
+Each file is pasted whole, after the files of the -I folders, as if those were earlier cells. A
+kernel loads when it lowers to valid IR for example arguments, which are made up from its types.
 """
 
 from __future__ import annotations
@@ -94,7 +94,10 @@ def verdicts(path: Path, scope: Mapping[str, object]) -> Iterator[tuple[str, str
     if not (names := _KERNEL.findall(text)):
         return
     try:
-        kernels, absent = load(text, scope, "rust", name=path.name)[1], "is in a macro or a test"
+        kernels, absent = (
+            load(text, scope, "rust", name=path.name)[1],
+            "is made by a macro, or is a test's",
+        )
     except kaio_nb.KernelError as error:
         kernels, absent = {}, f"{error.message} ({path.name}:{error.line})"
     for name in names:

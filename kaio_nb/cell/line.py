@@ -132,7 +132,9 @@ def outside_names(source: str, language: str) -> set[str]:
         return set()
     if language == "python":
         return set(_free_names(ast.parse(source)))
-    return words(_NOT_CODE.sub(" ", source))
+    found = words(_NOT_CODE.sub(" ", source))
+    has_lines = language == "rust" and found & {"Line", "Vector"}  # whose size may have no name
+    return found | {"N", "line_size"} if has_lines else found
 
 
 def _free_names(tree: ast.AST) -> Iterator[str]:

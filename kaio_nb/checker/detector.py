@@ -32,6 +32,13 @@ _SPELLINGS = {
     "atomic_exch": ("cuda.atomic.exch", "atomicExch", "atom.exch"),
     "atomic_cas": ("cuda.atomic.cas", "atomicCAS", "atom.cas"),
 }
+_CUBE_SPELLINGS = {
+    "sync_threads()": "sync_{}()",
+    "sync_warp()": "sync_plane()",
+    **{f"atomic_{name}": f"Atomic::fetch_{name}" for name in ("add", "min", "max")},
+    "atomic_exch": "Atomic::exchange",
+    "atomic_cas": "Atomic::compare_exchange_weak",
+}
 
 
 class DataFlow(Dependence):
@@ -97,6 +104,8 @@ class Subject:
     def dialect(self) -> str:
         text = self.function.source.text
         language = "cuda" if "__global__" in text else frontends.detect(text)
+        if language == "rust" and (found := re.search(r"#\[(cube|ruda)\b", text)):
+            return found[1]
         return "numba" if language == "python" and re.search(r"\bcuda\.\w", text) else language
 
     def spell(self, name: str) -> str:
@@ -107,6 +116,8 @@ class Subject:
             )
         if self.dialect in _DIALECTS:
             return _SPELLINGS[name][_DIALECTS.index(self.dialect)]
+        if self.dialect in ("cube", "ruda"):
+            return _CUBE_SPELLINGS.get(name, name).format(self.dialect)
         return "bar_sync()" if (name, self.dialect) == ("sync_threads()", "rust") else name
 
 

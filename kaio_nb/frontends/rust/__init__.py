@@ -17,12 +17,12 @@ It evaluates the source at compile time, and leaves only arithmetic on numbers f
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from kaio_nb.frontends.protocol import Module
 from kaio_nb.frontends.rust import syntax
 from kaio_nb.frontends.rust.dialects import cubecl, kaio
-from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace
+from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace, is_test
 from kaio_nb.frontends.rust.kernel import RustKernel
 from kaio_nb.frontends.rust.resolution import split
 from kaio_nb.frontends.rust.syntax import Node
@@ -37,9 +37,10 @@ def parse(
 ) -> Module:
     nodes = syntax.parse(source).children
     root = Namespace.of(nodes, None)
-    items = [item for space in root.nested() for item in (*space.items.values(), *space.impls)]
-    is_cube = any(item.node.attribute(*_CUBE) for item in items)
-    marked = {item: mark for item in items if item.is_function and (mark := _mark(item.node))}
+    items, everything = list(_items(root, False)), list(_items(root, True))
+    is_cube = any(item.node.attribute(*_CUBE) for item in everything)
+    marks = {item: mark for item in everything if item.is_function and (mark := _mark(item.node))}
+    marked = [item for item in items if item in marks] or [*{i.name: i for i in marks}.values()]
     notes = [note for node in nodes if (note := _skipped(node, is_cube or bool(marked)))]
     if main := root.items.get("main"):
         items.remove(main)
@@ -47,19 +48,17 @@ def parse(
 
     functions = [item for item in items if item.is_function]
     chosen = [*(marked or ([] if is_cube else _uncalled(functions, items)))]
-    chosen += [item for item in functions if item.name == entry]
+    chosen += [item for item in (*functions, *marks) if item.name == entry][:1]
     kernels: dict[str, RustKernel] = {}
     for item in dict.fromkeys(chosen):
         if item.name in kernels:
             raise item.node["name"].error(f"there are two kernels called `{item.name}`")
         is_kaio = not is_cube or item.node.attribute("gpu_kernel")
         dialect = kaio.DIALECT if is_kaio else cubecl.DIALECT
-        kernels[item.name] = RustKernel(item, marked.get(item), dialect, scope, constants)
+        kernels[item.name] = RustKernel(item, marks.get(item), dialect, scope, constants)
     # The host functions of a whole file would only crowd the notebook.
     helpers = {
-        item.key: item
-        for item in items
-        if item not in chosen and not (is_cube and kernels and _is_hosts(item))
+        item.key: item for item in items if item not in chosen and not (is_cube and _is_hosts(item))
     }
     return Module("rust", source, kernels, helpers, notes=tuple(notes))
 
@@ -73,8 +72,16 @@ def _mark(function: Node) -> Node | None:
 
 
 def _is_hosts(item: Item) -> bool:
-    is_const = (modifiers := item.node.child("function_modifiers")) and "const" in modifiers.tokens
-    return item.is_function and not (is_const or item.node.attribute(*_CUBE))
+    return item.is_function and not (item.is_const or item.node.attribute(*_CUBE))
+
+
+def _items(space: Namespace, is_thorough: bool) -> Iterator[Item]:
+    """A thorough search goes into tests and functions too."""
+    for item in (*space.items.values(), *space.impls):
+        if is_thorough or not is_test(item.node):
+            yield item
+            if item.kind == "mod" or (is_thorough and item.is_function):
+                yield from _items(item.members, is_thorough)
 
 
 def _skipped(node: Node, is_lenient: bool) -> str:

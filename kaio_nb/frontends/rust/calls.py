@@ -23,6 +23,7 @@ from kaio_nb.frontends.rust.resolution import (
     find_item,
     imported_name,
     members,
+    module_of,
     path_type,
     split,
     type_item,
@@ -229,19 +230,19 @@ def path(cx: Context, node: Node, what: str = "constant") -> Value:
         if (found := associated(cx, owner, name, generics, trait)) is None:
             raise cx.unknown(name, f"{what} of {types.show(owner)}", _names(cx, owner))
         return found
-    module = type_item(cx, prefix) if prefix else None
-    if prefix and module and module.kind == "trait":
+    if prefix and (item := type_item(cx, prefix)) and item.kind == "trait":
         return Function(partial(_through_trait, cx, prefix, name, generics))
-    if prefix and not module and split(prefix)[1].text[0].isupper():
+    if prefix and split(prefix)[1].text[0].isupper() and not module_of(cx, prefix):
         if cx.dialect.types.get(imported_name(cx, split(prefix)[1].text), 0) is not None:
             raise cx.unknown(split(prefix)[1], "type or trait", cx.dialect.types, PASTE_IT)
         return Function(partial(_through_trait, cx, None, name, generics))
-    return _named(cx, node, module, generics, what)
+    return _named(cx, node, generics, what)
 
 
-def _named(cx: Context, node: Node, module: Item | None, generics: list[Type], what: str) -> Value:
+def _named(cx: Context, node: Node, generics: list[Type], what: str) -> Value:
     prefix, name, _ = split(node)
-    found = (module and module.members.own(name.text)) or find_item(cx, name.text)
+    module = module_of(cx, prefix)
+    found = find_item(cx, name.text, module=module)
     given = None if what == "function" or name.is_library else cx.outside.given_number(name.text)
     replacement = None if given is None else outside_number(cx, given, node)
     if isinstance(found, Item) and found.kind in ("const", "static"):
@@ -252,7 +253,9 @@ def _named(cx: Context, node: Node, module: Item | None, generics: list[Type], w
     keys = [spelt, f"number::{spelt}"]
     if prefix and not module:
         keys.insert(0, f"{split(prefix)[1].text}::{spelt}")
-    if isinstance(found, Item) and not (prefix and keys[0] in cx.dialect.functions):
+    own = None if spelt.isupper() else builtin(cx, keys, generics)
+    is_foreign = prefix and not module and not node.text.startswith(("crate", "self", "super"))
+    if isinstance(found, Item) and not (own and is_foreign):
         return Function(partial(functions.inline, cx, found, generics))
     if spelt in cx.dialect.constants:
         return cx.dialect.constants[spelt](cx)
@@ -266,7 +269,7 @@ def _named(cx: Context, node: Node, module: Item | None, generics: list[Type], w
             return value
     if is_number(found) and what != "function":
         return outside_number(cx, found, node)
-    if not spelt.isupper() and (own := builtin(cx, keys, generics)):
+    if own:
         return own
     if what != "function":
         raise cx.unknown(node, what, [*cx.frame.names, *cx.dialect.constants])

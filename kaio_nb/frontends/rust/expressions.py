@@ -21,7 +21,7 @@ from kaio_nb.frontends.rust.context import HANDLERS, PLACES, Context, handles
 from kaio_nb.frontends.rust.items import Item
 from kaio_nb.frontends.rust.operators import Argument, Product
 from kaio_nb.frontends.rust.patterns import constructor
-from kaio_nb.frontends.rust.resolution import PASTE_IT, constant_of, fields_of, path_type, type_of
+from kaio_nb.frontends.rust.resolution import PASTE_IT, argument_of, fields_of, path_type, type_of
 from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.values import (
     UNIT,
@@ -58,6 +58,8 @@ def _number(cx: Context, node: Node) -> Value:
     digits, base = match[1], 0 if match[1][1:2] in ("x", "b", "o") else 10
     is_float = node.kind == "float_literal"
     type = suffix if match[2] else cx.frame.site.unknown(node, "float" if is_float else "int")
+    if is_float and cx.dialect.name != "kaio":
+        cx.inference.prefer(type, ir.F64)
     if is_float and not getattr(type, "is_float", True):
         raise node.error(f"`{node.text}` is not a number that kernels have")
     is_float |= getattr(type, "is_float", False)
@@ -107,11 +109,12 @@ def _array(cx: Context, node: Node) -> Value:
         element = cx.frame.site.unknown(node, "number")  # `[0; 4]` may be declared as floats
         values = [replace(v, type=element) for v in values if isinstance(v, Literal)]
     values = [places.conform(cx, v, element, at) for v, at in zip(values, nodes, strict=True)]
-    length = constant_of(cx, node["length"]) if is_repeated else len(values)
+    count = argument_of(cx, node["length"], is_value=True) if is_repeated else len(values)
+    length = cx.inference.size(count)
     if cx.is_comptime or not (memory.can_hold(element) and length):
         cx.spend(node, abs(length) // 4)
         parts = tuple(values) * (length if is_repeated else 1)
-        return Compound(types.Applied("array", (element, len(parts))), parts)
+        return Compound(types.Applied("array", (element, count)), parts)
     view = memory.allocate(cx, "local", element, length, node)
     if is_repeated:
         with memory.each(cx, view) as index:
@@ -119,7 +122,7 @@ def _array(cx: Context, node: Node) -> Value:
     else:
         for place, value in zip(places.items(cx, view, node), values, strict=True):
             storage.store(cx, place, value, node)
-    return replace(view, is_temporary=True)
+    return replace(view, is_temporary=True, count=count)
 
 
 @handles("struct_expression")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from kaio_nb import ir
@@ -94,7 +94,9 @@ def inline(
             frame.exit = region
             return body(cx, function, values)
 
-        return control.exitable(cx, node, run, item.name)
+        is_known = all(places.known(cx, v) is not None for v in values) if item.is_const else False
+        with cx.comptime() if is_known and cx.dialect.name != "kaio" else nullcontext():
+            return control.exitable(cx, node, run, item.name)
 
 
 def _passed(cx: Context, parameter: Node, value: Value, node: Node) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +14,10 @@ from kaio_nb.frontends.rust.syntax import Node
 _VALUES = ("function_item", "function_signature_item", "const_item", "static_item")
 _TYPES = ("struct_item", "enum_item", "trait_item", "type_item", "mod_item")
 ITEMS = (*_VALUES, *_TYPES, "impl_item", "use_declaration", "macro_definition")
+
+
+def is_test(node: Node) -> bool:
+    return any(attribute.brief in ("cfg(test)", "test") for attribute in node.attributes)
 
 
 def type_key(name: str) -> str:
@@ -52,10 +56,15 @@ class Item:
     def is_function(self) -> bool:
         return self.kind == "function"
 
+    @property
+    def is_const(self) -> bool:
+        """Whether it is a `const fn`."""
+        return "const" in getattr(self.node.child("function_modifiers"), "tokens", ())
+
     @cached_property
     def members(self) -> Namespace:
-        """What a module, a trait or an `impl` holds."""
-        return Namespace.of(self.node.under("body"), self.namespace)
+        """What a module, a trait, an `impl` or a function holds."""
+        return Namespace.of(self.node.under("body"), self.namespace, self.kind == "mod")
 
     @cached_property
     def variants(self) -> list[str]:
@@ -70,6 +79,7 @@ class Namespace:
     """
 
     parent: Namespace | None
+    is_module: bool
     items: dict[str, Item] = field(default_factory=dict)
     impls: list[Item] = field(default_factory=list)
     imports: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -78,11 +88,13 @@ class Namespace:
     doubles: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, nodes: Iterable[Node], parent: Namespace | None) -> Namespace:
-        result = cls(parent)
+    def of(
+        cls, nodes: Iterable[Node], parent: Namespace | None, is_module: bool = False
+    ) -> Namespace:
+        result = cls(parent, is_module or parent is None)
         for node in nodes:
             condition = node.attribute("cfg")
-            if node.kind not in ITEMS or (condition and condition.brief == "cfg(test)"):
+            if node.kind not in ITEMS or (is_test(node) and node.kind != "mod_item"):
                 continue
             if node.kind == "use_declaration":
                 result._use(node["argument"], ())
@@ -125,6 +137,21 @@ class Namespace:
         for item in self.items.values():
             if item.kind == "mod":
                 yield from item.members.nested()
+
+    def module_at(self, path: Sequence[str]) -> Namespace | None:
+        """None where the path leaves this source."""
+        found: Namespace | None = self if path else None
+        for word in path:
+            spaces = list(found.chain()) if found else []
+            modules = [space for space in spaces if space.is_module]
+            if word in ("self", "super", "crate"):
+                found = [*modules, None, None][{"self": 0, "super": 1}.get(word, len(modules) - 1)]
+                continue
+            routes = (space.imports[word] for space in spaces if word in space.imports)
+            key = type_key(next(routes, (word,))[-1])
+            items = (space.items.get(key) for outer in spaces for space in outer.nested())
+            found = next((item.members for item in items if item and item.kind == "mod"), None)
+        return found
 
     def own(self, key: str) -> Item | None:
         item = self.items.get(key)

@@ -41,13 +41,6 @@ def width(cx: Context, type: Type) -> int:
     return math.prod(layout(cx, type)[1])
 
 
-def check_size(space: str, nbytes: int, node: Node) -> None:
-    if nbytes > MAX_BYTES[space]:
-        raise node.error(
-            f"this needs {nbytes} bytes of {space} memory, and the limit is {MAX_BYTES[space]}"
-        )
-
-
 def allocate(
     cx: Context, space: ir.Space, element: Type, length: int, node: Node, data: bytes = b""
 ) -> View:
@@ -60,7 +53,9 @@ def allocate(
         raise node.error(f"an array has at most {ir.MAX_RANK} axes")
     nbytes = dtype.size * math.prod(shape)
     cx.shared_bytes += nbytes * (space == "shared")
-    check_size(space, cx.shared_bytes if space == "shared" else nbytes, node)
+    if (total := cx.shared_bytes if space == "shared" else nbytes) > MAX_BYTES[space]:
+        limit = f"and the limit is {MAX_BYTES[space]}"
+        cx.doubt(node.error(f"this needs {total} bytes of {space} memory, {limit}"))
     buffer = ir.Buffer(cx.naming, space, dtype, shape, data=data, span=cx.b.span)
     return View(buffer.name, buffer, element, ir.const(ir.I64, length), is_array=True)
 
@@ -71,7 +66,9 @@ def at(cx: Context, view: View, index: ir.Operand, text: str = "") -> View | Ele
     element, length = types.arguments(view.element)
     axis = ir.Axis(index, view.length, ir.const(ir.I64, width(cx, view.element)), text=text)
     count, outer = ir.const(ir.I64, cx.inference.size(length)), (*view.outer, axis)
-    return View(view.name, view.buffer, element, count, view.offset, outer, is_array=True)
+    return View(
+        view.name, view.buffer, element, count, view.offset, outer, is_array=True, count=length
+    )
 
 
 def part(cx: Context, view: View, start: ir.Operand, end: ir.Operand) -> View:
@@ -84,10 +81,12 @@ def part(cx: Context, view: View, start: ir.Operand, end: ir.Operand) -> View:
     return View(view.name, view.buffer, view.element, b.op("sub", end, start), offset, view.outer)
 
 
-def require_inside(cx: Context, name: str, index: ir.Operand, length: ir.Operand) -> None:
+def require_inside(
+    cx: Context, name: str, index: ir.Operand, length: ir.Operand, hint: str = ""
+) -> None:
     inside = cx.b.op("and", cx.b.op("ge", index, 0), cx.b.op("lt", index, length))
     text = f"{name}[", ir.Field(index), f"] is out of bounds: {name} has length ", ir.Field(length)
-    cx.check("out-of-bounds", inside, text)
+    cx.check("out-of-bounds", inside, text, hint)
 
 
 def accesses(cx: Context, element: Element, together: bool = True) -> list[ir.Access]:
@@ -109,7 +108,9 @@ def accesses(cx: Context, element: Element, together: bool = True) -> list[ir.Ac
     is_far = view.buffer.space in ("global", "shared") and not view.outer
     if not (together and is_far and run > 1 and type is not ir.BOOL):
         return [access(own, ir.Axis(ir.const(ir.I64, k), count, ONE)) for k in range(lanes)]
-    require_inside(cx, view.name, element.index, view.length)
+    guard = f"if {element.text or 'i'} < {view.name}.len() {{ ... }}"
+    hint = f"its index and length count vectors of {lanes}; guard the access with `{guard}`"
+    require_inside(cx, view.name, element.index, view.length, hint)
     first, extent = b.op("mul", element.index, lanes), b.op("mul", view.length, lanes)
     axes = [ir.Axis(b.op("add", first, k), extent, ONE, checked=False) for k in range(lanes)]
     return [access(axis, part=(k % run, run)) for k, axis in enumerate(axes)]
@@ -168,4 +169,4 @@ def copied(cx: Context, view: View, node: Node) -> View:
     assert isinstance(view.length, ir.Const)
     result = allocate(cx, "local", view.element, int(view.length.value), node)
     copy(cx, result, view)
-    return replace(result, is_temporary=True)
+    return replace(result, is_temporary=True, count=view.count)

@@ -157,11 +157,13 @@ class Match:
             tests = (operators.binary(cx, s, (ref, node), (cx.lower(e), e), node) for s, e in ends)
             return operators.every(cx, [places.typed(cx, t, ir.BOOL, node) for t in tests])
         if node.kind in ("tuple_pattern", "slice_pattern"):
-            heads = ("tuple",) if node.kind == "tuple_pattern" else types.SLICES
+            heads = ("tuple",) if node.kind == "tuple_pattern" else ("Sequence", *types.SLICES)
             if types.head(ref.place.type) not in heads:
                 raise node.error(f"this pattern cannot match {describe(ref.place)}")
             parts = self._parts(ref, node)
-            is_slice = types.head(ref.place.type) == "slice" and node.child(_REST) is None
+            is_slice = (
+                types.head(ref.place.type) in ("slice", "Sequence") and node.child(_REST) is None
+            )
             if is_slice and len(parts) != len(node.children):
                 return ir.FALSE
             return self._in_order(node, node.children, parts, borrows)

@@ -190,6 +190,8 @@ def conform(cx: Context, value: Value, type: Type, node: Node) -> Value:
             return replace(value, type=scalar_type)
     if cx.inference.unify(value.type, type):
         return value
+    if wanted is ir.BOOL and is_vector(value) and types.lane(value.type) is ir.BOOL:
+        return value  # to Rust, a comparison of vectors is a bool
     # Before vectors had their size in their type, one lane stood for any number, or for a scalar.
     is_single = is_vector(value) and types.resolve(types.arguments(value.type)[1]) == 1
     if is_single and cx.inference.unify(types.lane(value.type), types.lane(type)):

@@ -34,28 +34,34 @@ def split(node: Node) -> tuple[Node | None, Node, list[Node]]:
     return None, node, args
 
 
-def find_item(cx: Context, name: str, is_type: bool = False) -> object:
+def find_item(
+    cx: Context, name: str, is_type: bool = False, module: Namespace | None = None
+) -> object:
     """What the source or the notebook has under a name: an item, a number, or None."""
-    spaces = list(cx.frame.namespace.chain())
-    for space in spaces:
-        if item := space.own(type_key(name) if is_type else name):
-            return item
-        if path := space.imports.get(name):
-            name, spaces = path[-1], [*_modules(spaces[-1], path[:-1]), *spaces]
-            break
+    start = module or cx.frame.namespace
+    for space in start.chain():
+        path = space.imports.get(name, ())
+        places = (
+            [(space, name), (space.module_at(path[:-1]), path[-1])] if path else [(space, name)]
+        )
+        places += [(space.module_at(glob), name) for glob in space.globs if not path]
+        for inner, word in places:
+            if inner and (item := inner.own(type_key(word) if is_type else word)):
+                return item
+        name = path[-1] if path else name
     key = type_key(name) if is_type else name
-    used = [
-        module for space in spaces for path in space.globs for module in _modules(spaces[-1], path)
-    ]
-    if item := next(filter(None, (space.own(key) for space in (*spaces, *used))), None):
-        return item
-    return None if cx.frame.item.node.is_library else cx.outside.find(key)
+    if cx.frame.item.node.is_library:
+        return None
+    # The cell's line may name a type that is in a module.
+    nested = (space.own(key) for space in [*start.chain()][-1].nested() if is_type)
+    return next(filter(None, nested), None) or cx.outside.find(key)
 
 
-def _modules(root: Namespace, path: Sequence[str]) -> list[Namespace]:
-    """The source's modules that have the name at the end of a path."""
-    items = (space.items.get(type_key(path[-1])) for space in root.nested()) if path else ()
-    return [item.members for item in items if item and item.kind == "mod"]
+def module_of(cx: Context, prefix: Node | None) -> Namespace | None:
+    """The source's module that a path leads through."""
+    return (
+        cx.frame.namespace.module_at("".join(prefix.text.split()).split("::")) if prefix else None
+    )
 
 
 def imported_name(cx: Context, name: str) -> str:
@@ -67,13 +73,11 @@ def imported_name(cx: Context, name: str) -> str:
 def type_item(cx: Context, node: Node) -> Item | None:
     """The struct, enum, alias, trait or module that a path names."""
     prefix, name, _ = split(node)
-    if prefix and (module := type_item(cx, prefix)) and module.kind == "mod":
-        return module.members.own(type_key(name.text))
-    return named_item(cx, name.text)
+    return named_item(cx, name.text, module_of(cx, prefix))
 
 
-def named_item(cx: Context, name: str) -> Item | None:
-    found = find_item(cx, name, is_type=True)
+def named_item(cx: Context, name: str, module: Namespace | None = None) -> Item | None:
+    found = find_item(cx, name, True, module)
     if isinstance(found, Item):
         return found
     return cx.dialect.library().own(type_key(imported_name(cx, name)))

@@ -152,7 +152,7 @@ def _pointer(cx: Context, ref: Ref, variable: Variable) -> Value:
     """A reference in a form that needs no temporaries."""
     ref = places.target(cx, ref, variable.node)
     place = content(ref.place)
-    is_copy = not ref.is_mutable and types.head(place.type) != "Atomic"
+    is_copy = not ref.is_mutable and types.head(place.type) not in ("Atomic", "slice")
     if is_copy and not isinstance(place, View):
         return allocate(cx, load(cx, place, variable.node), variable)
     if isinstance(place, Chosen):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import tree_sitter
@@ -230,4 +230,22 @@ class _Converter:
                     converted.children[0].attributes = converted.attributes
             if name is not None:
                 result.fields[name] = converted
-        return result
+        return _mended(result) if result.kind == "binary_expression" else result
+
+
+def _mended(node: Node) -> Node:
+    """The grammar reads `0..*n` as `(0..) * n`, and goes on from there with `0..*n + 1`."""
+    left, right = node["left"], node["right"]
+    if left.kind != "range_expression":
+        return node
+    if left.children and left.children[-1].end == left.end:
+        end = replace(node, start=left.children[-1].start, attributes=[])
+        end.fields["left"] = end.children[0] = left.children.pop()
+    else:
+        sign = node["operator"]
+        end = Node(
+            "unary_expression", node.document, sign.start, node.end, [right], {}, [sign.text]
+        )
+    return Node(
+        left.kind, node.document, left.start, node.end, [*left.children, end], {}, left.tokens
+    )

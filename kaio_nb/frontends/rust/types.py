@@ -170,9 +170,10 @@ class Inference:
         return type.guess
 
     def prefer(self, type: Type, guess: ir.Scalar) -> None:
-        """Change the guess for an integer that nothing has decided."""
+        """Change the guess for a number that nothing has decided."""
         type = bare(type)
-        if isinstance(type, Unknown) and type.guess is ir.I32:
+        is_open = isinstance(type, Unknown) and type.kind != "any" and _admits(type.kind, guess)
+        if isinstance(type, Unknown) and is_open and type.guess is _GUESSES[type.kind]:
             type.guess = guess
             self.learnt |= type.is_guessed
 

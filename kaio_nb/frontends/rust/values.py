@@ -145,11 +145,12 @@ class View(Value):
     is_array: bool = False
     is_temporary: bool = False
     shape: tuple[ir.Operand, ...] | None = None
+    count: Type | None = None  # an array's length, where that may only have been guessed
 
     @property
     def type(self) -> Type:  # type: ignore[override]
         if self.is_array and isinstance(self.length, ir.Const):
-            return Applied("array", (self.element, int(self.length.value)))
+            return Applied("array", (self.element, self.count or int(self.length.value)))
         return Applied("slice", (self.element,))
 
 

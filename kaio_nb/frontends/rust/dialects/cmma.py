@@ -104,7 +104,7 @@ def _new(call: Call) -> Value:
         raise call.node.error(f"a matrix's m, n and k are from 1 to {_LONGEST}")
     if call.name != "uninitialized":
         source = call.value(5) if call.name == "from_value" else containers.view_of(call, 5)
-        cx.inference.unify(element, types.lane(getattr(source, "element", source.type)))
+        cx.inference.unify(types.lane(element), types.lane(getattr(source, "element", source.type)))
     layout = _variant(call, 4, "MatrixLayout")
     matrix = _allocate(call, type, _variant(call, 0, "MatrixIdent"), sizes, layout)
     if call.name == "from_value":

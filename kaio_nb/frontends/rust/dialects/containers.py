@@ -24,8 +24,9 @@ from kaio_nb.frontends.rust.values import (
 )
 
 # Each operation of the IR, under its present name and its older one.
+_UPDATES = ("add", "sub", "min", "max", "and", "or", "xor")
 _ATOMICS = {
-    **{prefix + name: name for name in ("add", "sub", "min", "max", "and", "or", "xor") for prefix in ("fetch_", "")},
+    **{prefix + name: name for name in _UPDATES for prefix in ("fetch_", "")},
     "exchange": "exch", "swap": "exch", "compare_exchange_weak": "cas", "compare_and_swap": "cas",
 }  # fmt: skip
 
@@ -92,6 +93,8 @@ def _rank(call: Call) -> Value:
 
 def _axis(call: Call) -> Value:
     """A tensor is C-contiguous, and its strides count numbers."""
+    if call.name == "shape" and len(call.args) == 1:  # as a linear view has it
+        return std.size(call.cx, view_of(call).length)
     call.expect(2)
     b, sizes, axis = call.cx.b, list(_shape(call)), call.index(1)
     if call.name == "stride":
@@ -202,7 +205,7 @@ def _load_or_store(call: Call) -> Value:
 
 _REVECTORED = (
     "with_vector_size", "with_vector_size_mut", "with_line_size", "as_vectorized",
-    "as_vectorized_mut", "into_lined", "into_vectorized",
+    "as_vectorized_mut", "into_lined", "into_vectorized", "into_aligned",
 )  # fmt: skip
 FUNCTIONS: dict[str, Builtin] = {
     **{f"Atomic::{name}": _update for name in _ATOMICS},

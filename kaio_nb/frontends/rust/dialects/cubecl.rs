@@ -67,6 +67,21 @@ fn workgroup_uniform_load_atomic(place: _) -> _ {
 fn copy(from: _, to: _) { *to = *from; }
 fn copy_bulk(from: _, to: _, length: usize) { to[..length].copy_from_slice(&from[..length]); }
 
+fn read_checked(x: _, at: usize) -> _ { x.read_checked(at) }
+fn write_checked(x: _, at: usize, value: _) { x.write_checked(at, value); }
+fn read_masked(reads: bool, x: _, at: usize, other: _) -> _ { if reads { x[at] } else { other } }
+
+// A tensor is always contiguous.
+fn index_offset_contiguous(tensor: _, position: usize, rank: _) -> usize { position }
+fn index_offset_contiguous_fastdivmod(position: usize, shape: _, strides: _, lanes: usize) -> usize {
+    let (mut rest, mut offset) = (position * lanes, 0usize);
+    for (extent, stride) in shape.iter().zip(strides).rev() {
+        offset += extent.modulo(rest) * stride;
+        rest = extent.div(rest);
+    }
+    offset / lanes
+}
+
 // Where the element at `position` of a tensor like `layout` is in `tensor`, which may broadcast.
 fn index_offset_with_layout(
     tensor: _, layout: _, position: usize, first: usize, end: usize, unroll: bool,

@@ -20,6 +20,10 @@ impl<T> Option<T> {
     fn filter(self, test: _) -> Self { match self { Some(x) if test(&x) => Some(x), _ => None } }
     fn or(self, other: Self) -> Self { match self { Some(x) => Some(x), None => other } }
     fn or_else(self, make: _) -> Self { match self { Some(x) => Some(x), None => make() } }
+    fn and(self, other: _) -> _ { match self { Some(_) => other, None => None } }
+    fn zip(self, other: _) -> _ { Some((self?, other?)) }
+    fn as_deref(&self) -> _ { self.as_ref() }
+    fn as_deref_mut(&mut self) -> _ { self.as_mut() }
     fn as_ref(&self) -> _ { match self { Some(x) => Some(x), None => None } }
     fn as_mut(&mut self) -> _ { match self { Some(x) => Some(x), None => None } }
     fn copied(self) -> _ { match self { Some(x) => Some(*x), None => None } }
