@@ -46,7 +46,9 @@ def scenes(played: Sequence[Debugger]) -> tuple[Scene, ...]:
             title = f"If {_name(debugger, debugger.events[0])} gets there first"
             found.append(Scene(title, actions, outcome=outcome))
         else:
-            found.append(Scene("", actions, _table(debugger, *pairs[0])))
+            found.append(
+                Scene("", actions, _table(debugger, debugger.events[0], debugger.marks[-1]))
+            )
     return tuple(found)
 
 
@@ -83,9 +85,14 @@ def action(debugger: Debugger, event: Event, step: Step) -> str:
     return f"{start} runs `{step.text}`."
 
 
+def state_texts(step: Step) -> list[str]:
+    pairs = zip(step.states, step.lines, strict=True)
+    return [f"waits at line {line}" if state == "waiting" else state for state, line in pairs]
+
+
 def _table(debugger: Debugger, event: Event, step: Step) -> tuple[tuple[str, ...], ...]:
     """The thread and its neighbours. The variables that their line names come first."""
-    states, variables = step.states, step.variables
+    states, variables = state_texts(step), step.variables
     first = max(0, min(event.thread - _NEIGHBOURS, len(states) - 2 * _NEIGHBOURS - 1))
     names = list(dict.fromkeys([*_named(step, step.text), *variables]))[:_COLUMNS]
     rows = (

@@ -13,6 +13,7 @@ from kaio_nb import frontends
 from kaio_nb.backends.messages import place
 from kaio_nb.debugger import Access, Debugger, Step
 from kaio_nb.debugger.memory import View
+from kaio_nb.debugger.scenes import state_texts
 from kaio_nb.debugger.steps import value_text
 from kaio_nb.sim.values import Value
 
@@ -116,18 +117,17 @@ def _variables(debugger: Debugger, step: Step, focus: Focus, warp: range) -> str
         *((name, own, name in assigned) for name, own in texts.items() if name not in same),
         *((access.verb, _accessed(access, warp), False) for access in accesses[:_ACCESSES]),
     ]
-    rows = []
+    rows, words = [], state_texts(step)
     for at, thread in enumerate(warp):
         state = states[thread]
         cells = "".join(
             f"<td{' class=kn-written' * (is_new and thread in step.threads)}>{escape(own[at])}"
             for _, own, is_new in columns
         )
-        text = f"waits at line {step.lines[thread]}" if state == "waiting" else state
         chosen = " kn-chosen" * (thread in (focus.thread, *focus.others))
         rows.append(
             f'<tr class="kn-{state}{chosen}"><th>{place(thread, debugger.launch.block)}'
-            f"<td>{text}{cells}"
+            f"<td>{words[thread]}{cells}"
         )
     head = "".join(f"<th>{escape(name)}" for name, _, _ in columns)
     common = ", ".join(f"<code>{escape(f'{name} = {text}')}</code>" for name, text in same.items())
