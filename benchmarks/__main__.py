@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import arrays, cpu, cuda, launches, matrices, notebook, operations, webgpu
+from benchmarks import arrays, cpu, cuda, dialects, launches, matrices, notebook, operations, webgpu
 
 
 def main() -> None:
@@ -28,6 +28,7 @@ def main() -> None:
         webgpu.main()
     if options.backend is None and not options.kernels:
         matrices.main()
+        dialects.main()
         operations.main([])
         arrays.main()
         launches.main()

@@ -31,7 +31,7 @@ _MARKS = (
     (
         "rust",
         _LINE + r"(\#!?\[|(pub(\(\w+\))?\s+)?(use\s+\w+::|((const|unsafe)\s+)*fn\s+\w+\s*[(<]"
-        r"|(const|static)\s+\w+\s*:(?!:)"
+        r"|(const|static)\s+\w+\s*:(?!:)|impl(\s+\w|\s*<)|trait\s+\w+\s*[{:<]"
         r"|struct\s+\w+\s*\{\s*(pub\s+)?(?!public|private|protected)\w+\s*:(?!:)))",
     ),
     (

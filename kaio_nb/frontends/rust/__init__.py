@@ -86,6 +86,8 @@ def _items(space: Namespace, is_thorough: bool) -> Iterator[Item]:
 
 def _skipped(node: Node, is_lenient: bool) -> str:
     """A note, if it is no item. Beside marked kernels, a stray statement is the host's."""
+    if node.kind == "macro_definition" and re.search(r"\(\s*launch|gpu_kernel", node.text):
+        return f"line {node.span.line} was skipped: a macro is not expanded, so it makes no kernels"
     is_macro = "macro_invocation" in (node.kind, *(child.kind for child in node.children[:1]))
     if node.kind in _SKIPPED or is_macro:
         return ""

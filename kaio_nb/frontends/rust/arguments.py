@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Hashable, Mapping
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -251,44 +250,26 @@ class Arguments:
     def _view(self, type: Type, given: ArrayType, name: str, node: Node) -> View:
         cx, b = self.cx, self.cx.b
         element = self._sized((types.arguments(type) or (given.dtype,))[0], name)
-        if not memory.can_hold(element) or types.head(element) == "array":
-            raise node.error(
-                f"a kernel's array holds numbers or vectors, not {types.show(element)}"
-            )
-        if (
-            given.complex
-            or given.record
-            or not cx.inference.unify(types.lane(element), given.dtype)
-        ):
-            wanted = types.lane(element)
-            hint = (
-                f"convert it first, with .astype(np.{wanted.numpy_name})"
-                if isinstance(wanted, ir.Scalar)
-                else ""
-            )
-            raise node.error(
-                f"{name} must hold {types.show(wanted)} here, but it holds {'records' if given.complex or given.record else given.dtype}",
-                hint,
-            )
+        wanted, has_parts = types.lane(element), given.complex or given.record is not None
+        if has_parts or not cx.inference.unify(wanted, given.dtype):
+            found = "complex numbers or records" if has_parts else given.dtype
+            message = f"{name} must hold {types.show(wanted)} here, but it holds {found}"
+            name_there = getattr(wanted, "numpy_name", "")
+            raise node.error(message, name_there and f'convert it with .astype("{name_there}")')
         param = array_param(name, given, node.span)
         self.params.append(param)
-        length = reduce(lambda x, y: b.op("mul", x, y), param.shape, ONE)
+        length: ir.Operand = ONE
+        for extent in param.shape:
+            length = b.op("mul", length, extent)
         if given.wide and cx.usize is ir.U32:
+            fits = b.op("le", length, ir.U32.max)
             hint = 'write `#[cube(launch, address_type = "u64")]`'
-            cx.check(
-                "assertion",
-                b.op("le", length, ir.U32.max),
-                (f"{name} is too long for a 32-bit usize",),
-                hint,
-            )
+            cx.check("assertion", fits, (f"{name} is too long for a 32-bit usize",), hint)
         if (lanes := memory.width(cx, element)) > 1:
-            text = (
-                f"{name} has ",
-                ir.Field(length),
-                f" numbers, which do not make whole vectors of {lanes}",
-            )
+            is_whole = b.op("eq", b.op("rem", length, lanes), 0)
+            words = f" numbers, which do not make whole vectors of {lanes}"
             hint = f"pad it to a multiple of {lanes}, or choose a smaller vector size"
-            cx.check("assertion", b.op("eq", b.op("rem", length, lanes), 0), text, hint)
+            cx.check("assertion", is_whole, (f"{name} has ", ir.Field(length), words), hint)
             length = b.op("quot", length, lanes)
         shape = param.shape if types.head(type) == "Tensor" else None
         return View(name, param.buffer, element, length, shape=shape)

@@ -14,7 +14,7 @@ from kaio_nb import ir
 from kaio_nb.frontends.rust import syntax
 from kaio_nb.frontends.rust.items import Item, Namespace, Outside
 from kaio_nb.frontends.rust.syntax import Node
-from kaio_nb.frontends.rust.types import Inference, Site, Type
+from kaio_nb.frontends.rust.types import Inference, NotScalar, Site, Type
 from kaio_nb.frontends.rust.values import (
     Generic,
     Holder,
@@ -188,6 +188,8 @@ class Context:
             if error.span and error.span.source.name == syntax.LIBRARY and not node.is_library:
                 raise node.error(error.message, error.hint) from None
             raise
+        except NotScalar as error:
+            raise node.error(f"expected a number, found {error}") from None
         finally:
             self._depth -= 1
             self.b.span = outer

@@ -30,7 +30,6 @@ from kaio_nb.frontends.rust.values import (
     Generic,
     Iterator,
     Literal,
-    Number,
     Ref,
     Text,
     Value,
@@ -113,8 +112,12 @@ def _array(cx: Context, node: Node) -> Value:
     length = cx.inference.size(count)
     if cx.is_comptime or not (memory.can_hold(element) and length):
         cx.spend(node, abs(length) // 4)
-        parts = tuple(values) * (length if is_repeated else 1)
-        return Compound(types.Applied("array", (element, count)), parts)
+        if is_repeated and not places.is_numeric(values[0]):  # each needs arrays of its own
+            first = storage.temporary(cx, values[0], node).place
+            values = [places.load(cx, first, node) for _ in range(length)]
+        elif is_repeated:
+            values *= length
+        return Compound(types.Applied("array", (element, count)), tuple(values))
     view = memory.allocate(cx, "local", element, length, node)
     if is_repeated:
         with memory.each(cx, view) as index:
@@ -225,9 +228,9 @@ def _cast(cx: Context, node: Node) -> Value:
         return places.conform(cx, value, type, source)
     if type is ir.BOOL and describe(places.plain(cx, value, source)) != "bool":
         raise node.error("nothing can be cast to bool", "compare it instead: `x != 0`")
-    if type is ir.F64 and source.bare().kind == "binary_expression":  # noqa: SIM102
-        if isinstance(value, Number) and getattr(types.bare(value.type), "kind", "") == "float":
-            cx.inference.unify(value.type, type)  # literals alone, as in `(1.0 / 3.0) as f64`
+    is_computed = source.bare().kind == "binary_expression"
+    if type is ir.F64 and is_computed and types.is_open(value.type, "float"):
+        cx.inference.unify(value.type, type)  # of literals alone, as in `(1.0 / 3.0) as f64`
     return operators.cast(cx, value, type, source)
 
 
@@ -288,7 +291,7 @@ def _assign(cx: Context, target: Node, value: Value, source: Node) -> None:
     if target.kind == "_":
         return
     if target.kind in ("tuple_expression", "array_expression"):
-        parts = [places.load(cx, part, source) for part in places.items(cx, value, source)]
+        parts = places.values_in(cx, value, source)
         if len(parts) != len(target.children):
             raise target.error(f"this has {len(target.children)} parts, and the value {len(parts)}")
         for child, part in zip(target.children, parts, strict=True):

@@ -220,7 +220,7 @@ def _frozen(cx: Context, value: Value, node: Node) -> Value:
 def constant_array(cx: Context, value: Compound, node: Node) -> View:
     def data(part: Value) -> bytes:
         if not places.is_numeric(part):
-            return b"".join(data(places.load(cx, x, node)) for x in places.items(cx, part, node))
+            return b"".join(map(data, places.values_in(cx, part, node)))
         lanes = [x for x in places.operands(cx, part) if isinstance(x, ir.Const)]
         if len(lanes) < memory.width(cx, part.type):
             raise node.error("the elements of a constant array must be known at compile time")

@@ -49,7 +49,8 @@ class Item:
     @property
     def key(self) -> str:
         if self.kind == "impl":
-            return f"impl {self.name}"
+            first = [item.name for item in self.members.items.values()][:1]
+            return " with ".join([f"impl {self.name}", *first])  # a type may have several
         return type_key(self.name) if self.node.kind in _TYPES else self.name
 
     @property
@@ -138,6 +139,11 @@ class Namespace:
             if item.kind == "mod":
                 yield from item.members.nested()
 
+    @cached_property
+    def impls_in_reach(self) -> list[Item]:
+        spaces = dict.fromkeys(inner for outer in self.chain() for inner in outer.nested())
+        return [impl for space in spaces for impl in space.impls]
+
     def module_at(self, path: Sequence[str]) -> Namespace | None:
         """None where the path leaves this source."""
         found: Namespace | None = self if path else None
@@ -190,9 +196,9 @@ class Outside:
         return found if isinstance(found, Item) or is_number(found) else None
 
     def impls(self) -> list[Item]:
-        """Those of earlier cells."""
+        """Those of earlier cells, the latest first."""
         if self._impls is None:
-            keys = [key for key in list(self.scope) if str(key).startswith("impl ")]
+            keys = [key for key in list(self.scope)[::-1] if str(key).startswith("impl ")]
             self._impls = [item for item in map(self.find, keys) if isinstance(item, Item)]
         return self._impls
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from kaio_nb import ir
 from kaio_nb.frontends.rust import control, operators, patterns, places, ranges, statements
@@ -175,7 +176,7 @@ def _for(cx: Context, node: Node) -> Value:
     is_asked = _asks_to_unroll(cx, node)
     if len(known) == 3 and known[2] and (is_asked or source.is_static or cx.is_comptime):
         indices = (ir.const(type, index) for index in range(*known))
-        _unrolled(cx, node, (lambda index=index: run(index) for index in indices))  # type: ignore[misc]
+        _unrolled(cx, node, (partial(run, index) for index in indices))
         return UNIT
     if is_asked and cx.dialect.name != "kaio":
         message = "this loop cannot be unrolled: its range is not known at compile time"

@@ -14,7 +14,7 @@ from kaio_nb import ir
 from kaio_nb.frontends.rust import memory, places, types
 from kaio_nb.frontends.rust.context import Context
 from kaio_nb.frontends.rust.items import Item
-from kaio_nb.frontends.rust.resolution import constant_of, within
+from kaio_nb.frontends.rust.resolution import constant_of, members, within
 from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.frontends.rust.types import Type
 from kaio_nb.frontends.rust.values import (
@@ -124,7 +124,7 @@ def alike(cx: Context, args: Sequence[Argument]) -> Lanes:
     type = lane if size is None else types.vector(lane, size)
     values = []
     for value, node in args:
-        is_open = getattr(types.bare(value.type), "kind", "") == "any"
+        is_open = types.is_open(value.type, "any")
         wanted = type if is_open and value is not anchor else lane
         if places.is_vector(value):
             wanted = types.vector(lane, types.ANY)
@@ -270,9 +270,12 @@ def equal(cx: Context, a: Value, b: Value, node: Node) -> ir.Operand:
     sides = [places.target(cx, side, node).place for side in (a, b)]
     if not all(isinstance(side, (Compound, View)) for side in sides):
         raise node.error(f"`==` cannot be applied to {describe(a)}")
-    left, right = ([places.load(cx, x, node) for x in places.items(cx, s, node)] for s in sides)
+    left, right = (places.values_in(cx, side, node) for side in sides)
     if len(left) != len(right):
         return ir.FALSE
+    if own := next((part for part in left if members(cx, part.type, "eq")), None):
+        message = f"{describe(own)} has an `eq` of its own, which this comparison would not call"
+        raise node.error(message, "compare the parts one by one")
     return every(cx, [equal(cx, *pair, node) for pair in zip(left, right, strict=True)])
 
 

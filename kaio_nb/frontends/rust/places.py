@@ -176,11 +176,15 @@ def items(cx: Context, place: Value, node: Node) -> list[Value]:
     return list(place.parts)
 
 
+def values_in(cx: Context, place: Value, node: Node) -> tuple[Value, ...]:
+    return tuple(load(cx, item, node) for item in items(cx, place, node))
+
+
 def conform(cx: Context, value: Value, type: Type, node: Node) -> Value:
     """`value` where Rust expects a `type`."""
     wanted, head = types.resolve(type), types.head(type)
     is_owned = not types.is_reference(wanted) and head not in types.SLICES[1:]
-    if is_owned and wanted != types.ANY and getattr(wanted, "kind", "") != "any":
+    if is_owned and wanted != types.ANY and not types.is_open(wanted, "any"):
         value = plain(cx, value, node)
     elif isinstance(value, View):
         value = value if is_owned else Ref(value, True, value.name)
@@ -193,7 +197,7 @@ def conform(cx: Context, value: Value, type: Type, node: Node) -> Value:
     if wanted is ir.BOOL and is_vector(value) and types.lane(value.type) is ir.BOOL:
         return value  # to Rust, a comparison of vectors is a bool
     # Before vectors had their size in their type, one lane stood for any number, or for a scalar.
-    is_single = is_vector(value) and types.resolve(types.arguments(value.type)[1]) == 1
+    is_single = is_vector(value) and len(lanes(cx, value)) == 1
     if is_single and cx.inference.unify(types.lane(value.type), types.lane(type)):
         only = lanes(cx, value)[0]
         return Compound(types.bare(type), (only,)) if head == "Vector" else only
@@ -250,7 +254,7 @@ def select(cx: Context, condition: ir.Operand, a: Value, b: Value, node: Node) -
         payloads = {k: select(cx, condition, *pair, node) for k, pair in both.items()}
         return Enum(a.type, select(cx, condition, a.tag, b.tag, node), payloads)
     if isinstance(a, (Compound, View)) and isinstance(b, (Compound, View)):
-        left, right = ([load(cx, x, node) for x in items(cx, side, node)] for side in (a, b))
+        left, right = values_in(cx, a, node), values_in(cx, b, node)
         if len(left) == len(right):
             parts = zip(left, right, strict=True)
             return Compound(a.type, tuple(select(cx, condition, *pair, node) for pair in parts))

@@ -250,12 +250,11 @@ class Member:
 
 def impls(cx: Context, owner: Type) -> list[Item]:
     """All that are in reach, the inherent ones first and the library's last."""
-    spaces = [frame.namespace for frame in reversed(cx.frames)]
+    spaces = dict.fromkeys(frame.namespace for frame in reversed(cx.frames))
+    found = [*(impl for space in spaces for impl in space.impls_in_reach), *cx.outside.impls()]
     if isinstance(item := types.head(owner), Item):
-        spaces.append(item.namespace)
-    around = dict.fromkeys(outer for space in spaces for outer in space.chain())
-    found = [impl for space in around for inner in space.nested() for impl in inner.impls]
-    found += [*cx.outside.impls(), *cx.dialect.library().impls]
+        found += item.namespace.impls_in_reach
+    found += cx.dialect.library().impls
     return sorted(dict.fromkeys(found), key=lambda i: (i.node.is_library, "trait" in i.node.fields))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from kaio_nb import ir
 from kaio_nb.frontends.rust import control, functions, patterns, places, types
@@ -168,10 +169,8 @@ def _match(cx: Context, node: Node) -> Value:
     arms: list[tuple[Node, Node | None, Arm, Node]] = []
     for arm in node.under("body"):
         pattern, value = arm["pattern"], arm["value"]
-        for option in _alternatives(pattern.children[0]):
-            arms.append(
-                (option, pattern.fields.get("condition"), lambda v=value: cx.lower(v), value)
-            )  # type: ignore[misc]
+        guard, run = pattern.fields.get("condition"), partial(cx.lower, value)
+        arms += [(option, guard, run, value) for option in _alternatives(pattern.children[0])]
     return _arms(cx, cx.place(node["value"]), arms, node, None)
 
 
@@ -200,7 +199,7 @@ def _arms(
         if not (rest or otherwise):
             cx.check("assertion", condition, ("no arm of this `match` applies",))
             return taken()
-        others = lambda rest=rest: _arms(cx, ref, rest, node, otherwise)  # noqa: E731
+        others = partial(_arms, cx, ref, rest, node, otherwise)
         last = rest[0][3] if rest else otherwise[1] if otherwise else node
         return control.branch(cx, condition, pattern, (taken, place), (others, last))
     if otherwise:

@@ -22,7 +22,9 @@ from kaio_nb.frontends.rust.values import (
     Compound,
     Element,
     Enum,
+    Function,
     Holder,
+    Iterator,
     Literal,
     Number,
     Pointer,
@@ -58,14 +60,18 @@ def allocate(cx: Context, value: Value, variable: Variable) -> Value:
         case Enum():
             return _enum(cx, value, variable)
         case View() if cx.is_comptime and value.buffer.space == "const":
-            parts = [load(cx, item, node) for item in places.items(cx, value, node)]
-            return allocate(cx, Compound(value.type, tuple(parts)), variable)
+            return allocate(cx, Compound(value.type, places.values_in(cx, value, node)), variable)
         case View():
             if not value.is_temporary and (variable.may_change or value.buffer.space != "const"):
                 value = memory.copied(cx, value, node)
             return replace(value, is_temporary=False)
         case Ref() if variable.is_late or cx.is_marked(variable, "moves"):
             return Holder(_pointer(cx, value, variable), variable)
+        case Function() | Iterator() if variable.is_late and cx.is_conditional(variable):
+            what = "a function" if isinstance(value, Function) else "a range or an iterator"
+            raise node.error(
+                f"{what} cannot be chosen at run time", "use it in each branch instead"
+            )
     return Holder(value, variable)
 
 
@@ -217,7 +223,7 @@ def _store_parts(cx: Context, place: View | Compound, value: Value, node: Node) 
     if places.is_vector(value):
         parts: list[Value] = [*places.lanes(cx, value, len(targets))]
     else:
-        parts = [load(cx, part, node) for part in places.items(cx, value, node)]
+        parts = [*places.values_in(cx, value, node)]
     if len(parts) != len(targets):
         raise node.error(f"expected {len(targets)} items, found {len(parts)}")
     for target, part in zip(targets, parts, strict=True):

@@ -6,6 +6,7 @@ code has to be made, and a kernel is lowered again for as long as a guess turns 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -29,6 +30,7 @@ class Unknown:
     guess: ir.Scalar | int
     link: Type | None = None
     is_guessed: bool = False
+    age: int = field(default_factory=itertools.count().__next__)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,12 @@ def is_reference(type: Type) -> bool:
 def is_scalar(type: Type) -> bool:
     """Or not known to be anything else."""
     return isinstance(bare(type), (ir.Scalar, Unknown))
+
+
+def is_open(type: Type, kind: Kind) -> bool:
+    """Whether it is still an unknown of that kind."""
+    type = bare(type)
+    return isinstance(type, Unknown) and type.kind == kind
 
 
 def vector(element: Type, size: Type) -> Applied:
@@ -220,7 +228,10 @@ class Inference:
 
     def _merge(self, a: Unknown, b: Unknown) -> bool:
         order = ("any", "number", "int", "float", "size")
-        a, b = sorted((a, b), key=lambda v: (order.index(v.kind), v.guess != _GUESSES[v.kind]))
+        # The one that says more survives, or else the older, which keeps chains of links short.
+        a, b = sorted(
+            (a, b), key=lambda v: (order.index(v.kind), v.guess != _GUESSES[v.kind], -v.age)
+        )
         if a.kind not in ("any", b.kind) and (a.kind != "number" or b.kind == "size"):
             return False
         self._save(a)
@@ -251,7 +262,7 @@ def _occurs(variable: Unknown, type: Type) -> bool:
 def _opened(type: Type, site: Site | None = None, key: tuple[Hashable, ...] = ()) -> Type:
     if not isinstance(type, Applied) or not type.args:
         return type
-    args = []
+    args: list[Type] = []
     for at, arg in enumerate(type.args):
         kind: Kind = "size" if at == 1 and type.head in ("Vector", "array") else "any"
         if arg == ANY:

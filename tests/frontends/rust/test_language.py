@@ -28,3 +28,23 @@ def test_at_run_time(backend):
 @pytest.mark.parametrize("call", ["{}(1)", "const {{ {}(1) }}"])
 def test_at_compile_time(call):
     assert results(call, "sim") == CASES
+
+
+def test_the_debugger_stops_in_a_method_and_shows_only_its_variables():
+    source = """struct Scale { by: f32 }
+    impl Scale {
+        fn of(&self, v: f32) -> f32 {
+            let inner = self.by * v;
+            if v == 5.0 { breakpoint(); }
+            inner
+        }
+    }
+    fn k(x: &mut [f32]) {
+        let (i, scale) = (block_idx_x() * 4 + thread_idx_x(), Scale { by: 3.0 });
+        x[i] = scale.of(x[i]);
+    }"""
+    debugger = kaio_nb.compile(source).debug(np.arange(8, dtype="f4"), grid=2, block=4)
+    [stop] = debugger.marks
+    assert (debugger.block, stop.line) == (1, 5)
+    assert stop.variables["inner"].tolist() == [12, 15, 18, 21] and "i" not in stop.variables
+    assert debugger[-1].variables["scale.by"][0] == 3 and "inner" not in debugger[-1].variables

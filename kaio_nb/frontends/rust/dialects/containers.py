@@ -65,7 +65,7 @@ def _from_data(call: Call) -> Value:
     cx, (source,) = call.cx, call.node["arguments"].children
     with cx.b.nested(), cx.comptime():
         place = places.target(cx, cx.lower(source), source).place
-        items = [places.load(cx, item, source) for item in places.items(cx, place, source)]
+        items = places.values_in(cx, place, source)
     element = _element_type(call)
     parts = tuple(vectors.cast(call, item, element) for item in items)
     view = functions.constant_array(cx, Compound(Applied("array", (element,)), parts), source)
@@ -98,7 +98,7 @@ def _axis(call: Call) -> Value:
     call.expect(2)
     b, sizes, axis = call.cx.b, list(_shape(call)), call.index(1)
     if call.name == "stride":
-        extents, sizes = sizes, [ONE][: len(sizes)]
+        extents, sizes = sizes, [ONE for _ in sizes[:1]]
         for extent in reversed(extents[1:]):
             sizes.insert(0, b.op("mul", sizes[0], extent))
     name = view_of(call).name

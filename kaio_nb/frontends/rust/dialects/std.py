@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from kaio_nb import ir
@@ -13,6 +13,7 @@ from kaio_nb.frontends.rust import (
     calls,
     control,
     formatting,
+    functions,
     loops,
     memory,
     operators,
@@ -25,8 +26,8 @@ from kaio_nb.frontends.rust import (
 from kaio_nb.frontends.rust.calls import Builtin, Call
 from kaio_nb.frontends.rust.context import Context, Handler
 from kaio_nb.frontends.rust.dialects import maths
-from kaio_nb.frontends.rust.items import Namespace
-from kaio_nb.frontends.rust.resolution import members
+from kaio_nb.frontends.rust.items import Item, Namespace
+from kaio_nb.frontends.rust.resolution import field_types, members
 from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.values import (
     UNIT,
@@ -77,8 +78,24 @@ def itself(call: Call) -> Value:
 
 
 def _default(call: Call) -> Value:
+    """As derived. A part may have a `default` of its own."""
     call.expect(0)
-    return storage.blank(call.cx, call.type, call.node)
+    cx, node = call.cx, call.node
+
+    def default(type: types.Type) -> Value:
+        cx.spend(node)
+        item, args = types.head(type), types.arguments(type)
+        if isinstance(item, Item) and (found := members(cx, type, "default")):
+            return functions.inline(cx, found[0], (), [], node)
+        if isinstance(item, Item) and item.kind == "struct":
+            args = tuple(field_types(cx, type))
+        elif item == "array":
+            args = args[:1] * cx.inference.size(args[1])
+        elif item != "tuple":
+            return storage.blank(cx, type, node)
+        return Compound(types.bare(type), tuple(map(default, args)))
+
+    return default(call.type)
 
 
 def _into(call: Call) -> Value:
@@ -113,20 +130,19 @@ def _from_fn(call: Call) -> Value:
     given = call.generics[1] if call.generics[1:] else types.ANY
     length = site.unknown((call.node, "length"), "size") if given == types.ANY else given
     count = call.cx.inference.size(length)
-    parts = tuple(call.invoke(0, size(call.cx, at)) for at in range(count))
-    return Compound(types.Applied("array", (parts[0].type if parts else types.ANY, length)), parts)
+    call.cx.spend(call.node, count)
+    return _array([call.invoke(0, size(call.cx, at)) for at in range(count)], length)
 
 
 def _map_array(call: Call) -> Value:
     call.expect(2)
-    items = [
-        places.load(call.cx, x, call.node)
-        for x in places.items(call.cx, call.ref(0).place, call.node)
-    ]
-    parts = tuple(call.invoke(1, item) for item in items)
-    return Compound(
-        types.Applied("array", (parts[0].type if parts else types.ANY, len(parts))), parts
-    )
+    items = places.values_in(call.cx, call.ref(0).place, call.node)
+    return _array([call.invoke(1, item) for item in items], len(items))
+
+
+def _array(parts: list[Value], length: types.Type) -> Value:
+    element = parts[0].type if parts else types.ANY
+    return Compound(types.Applied("array", (element, length)), tuple(parts))
 
 
 def _iterator(call: Call, at: int = 0) -> Iterator:
@@ -169,19 +185,25 @@ def _by_position(call: Call) -> Value:
     call.expect(1 + (call.name != "enumerate"))
     cx, b, source = call.cx, call.cx.b, _iterator(call)
     counter, item = loops.counted(cx, source, call.node, by_count=True)
-    start, stop, make = ZERO, counter.stop, item
-    is_static = source.is_static
+    start: ir.Operand = ZERO
+    stop, is_static = counter.stop, source.is_static
+    first: Callable[[ir.Operand], Value] = item
+    second = None
     if call.name == "enumerate":
-        make = lambda at: tuple_of(size(cx, at), item(at))  # noqa: E731
+        first, second = partial(size, cx), item
     elif call.name == "zip":
-        other, second = loops.counted(cx, _iterator(call, 1), call.node, by_count=True)
-        stop, is_static = b.op("min", stop, other.stop), is_static or _iterator(call, 1).is_static
-        make = lambda at: tuple_of(item(at), second(at))  # noqa: E731
+        other = _iterator(call, 1)
+        counter, second = loops.counted(cx, other, call.node, by_count=True)
+        stop, is_static = b.op("min", stop, counter.stop), is_static or other.is_static
     else:
         count = b.cast(b.op("min", b.cast(call.index(1), ir.U64), b.cast(stop, ir.U64)), ir.I64)
-        start, stop = (count, stop) if call.name == "skip" else (start, count)  # type: ignore[assignment]
+        start, stop = (count, stop) if call.name == "skip" else (start, count)
+
+    def make(at: Number) -> Value:
+        return tuple_of(first(at.operand), second(at.operand)) if second else first(at.operand)
+
     end = Number(stop, ir.I64, is_length=True)
-    return Iterator(number(start), end, item=lambda at: make(at.operand), is_static=is_static)
+    return Iterator(number(start), end, item=make, is_static=is_static)
 
 
 def _contains(call: Call) -> Value:

@@ -52,13 +52,18 @@ def _new(call: Call) -> Value:
     call.expect(1)
     value, type = call.value(0), _own_type(call)
     if types.head(type) == "Vector":
-        if not (call.cx.inference.unify(value.type, types.lane(type)) or is_bare(value, int)):
-            call.cx.inference.scalar(types.lane(type))
-            if not isinstance(getattr(value, "operand", ir.TRUE), ir.Const):
-                places.conform(call.cx, value, types.lane(type), call.args[0][1])
-    elif is_bare(value, float):
+        value = places.conform(call.cx, value, types.lane(type), call.args[0][1])
+    elif types.is_open(value.type, "float"):
         value = number(call.typed(0, ir.F32))
+    elif is_bare(value, int):
+        value = number(call.typed(0, ir.I64))
     return cast(call, value, type)
+
+
+def _from_int(call: Call) -> Value:
+    call.expect(1)
+    value = call.value(0)
+    return cast(call, number(call.typed(0, ir.I64)) if is_bare(value) else value, _own_type(call))
 
 
 def _empty(call: Call) -> Value:
@@ -194,9 +199,10 @@ FUNCTIONS: dict[str, Builtin] = {
     **{f"slice::{name}": _size for name in ("vector_size", "line_size")},
     **{f"number::{name}": _reinterpret for name in ("reinterpret", "bitcast_from")},
     **{f"number::{name}": _magnitude for name in ("magnitude", "normalize")},
-    **{f"number::{name}": _cast_from for name in ("cast_from", "from_int", "from_int_128")},
     **{f"Vector::{name}": _empty for name in ("empty", "zeroed")},
     "any::value": _size,
+    "number::cast_from": _cast_from,
+    "number::from_int": _from_int,
     "number::new": _new,
     "number::zero": maths.limit("ZERO"),
     "number::one": maths.limit("ONE"),
