@@ -41,7 +41,7 @@ _PROBE_SUBGROUPS = "data[4u + thread] = f32(subgroupShuffle(thread, 31u));"
 def find(api: str | None, index: int) -> Any:
     """The `index`th best adapter, of one API or of any."""
     if importlib.util.find_spec("wgpu") is None:
-        hint = 'with Python 3.11 or later, pip install "wgpu>=0.33"'
+        hint = 'with Python 3.11 or later, pip install "wgpu==0.33.*"'
         raise BackendUnavailable("the wgpu package is not installed", hint=hint)
     if api == "Metal" and sys.platform != "darwin":
         raise BackendUnavailable("Metal exists only on macOS", hint="use the wgpu backend here")
@@ -106,6 +106,23 @@ def describe(device: Any) -> Adapter:
         llvmpipe="llvmpipe" in maker,
         bindings=device.limits["max-storage-buffers-per-shader-stage"],
     )
+
+
+def shader_module(device: Any, wgsl: str) -> Any:
+    """Without the 64-bit count that wgpu adds to every loop, since ours have their own budget.
+
+    wgpu-py does not offer that choice, so this calls the native library. Indices stay clamped.
+    """
+    from wgpu.backends.wgpu_native import _api as api
+
+    code = api.ffi.new("char[]", wgsl.encode())
+    chain = {"sType": api.lib.WGPUSType_ShaderSourceWGSL}
+    text = {"data": code, "length": len(code) - 1}
+    source = api.ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": text})
+    descriptor = api.ffi.new("WGPUShaderModuleDescriptor *", [api.ffi.addressof(source, "chain")])
+    checks = api.lib.WGPUShaderRuntimeChecks_BoundsChecks
+    module = api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
+    return api.GPUShaderModule("", module, device)
 
 
 def tick_nanoseconds(device: Any) -> float:

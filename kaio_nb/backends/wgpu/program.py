@@ -13,7 +13,7 @@ import wgpu
 from kaio_nb import ir
 from kaio_nb.backends import records
 from kaio_nb.backends.protocol import Launch, Memory, Outcome, Pointer, Program
-from kaio_nb.backends.wgpu import needs
+from kaio_nb.backends.wgpu import adapters, needs
 from kaio_nb.backends.wgpu.device import WgpuDevice
 from kaio_nb.codegen.shader import wgsl
 from kaio_nb.passes.lowering import shader as shaders
@@ -95,7 +95,7 @@ class WgpuProgram(Program):
         ]
         layout = device.create_bind_group_layout(entries=entries)
         try:
-            stage = {"module": device.create_shader_module(code=wgsl.show(shader).text)}
+            stage = {"module": adapters.shader_module(device, wgsl.show(shader).text)}
             bindings = device.create_pipeline_layout(bind_group_layouts=[layout])
             background.entering_native_code()
             pipeline = device.create_compute_pipeline(layout=bindings, compute=stage)

@@ -27,7 +27,8 @@ APPROXIMATE = {
     "fast_sqrt": "sqrt",
     "fast_rsqrt": "inverseSqrt",
 }
-TARGET = Target("shader", frozenset((name, ir.F32) for name in APPROXIMATE), unroll_budget=256)
+_NATIVE = frozenset((name, ir.F32) for name in (*APPROXIMATE, "rsqrt"))
+TARGET = Target("shader", _NATIVE, unroll_budget=256)
 
 _LLVMPIPE_LANES = 16
 # A listing is not for one launch, but a shader states its sizes.
@@ -61,7 +62,7 @@ def lower(
     if hosted:
         reports.count_dispatch()
     if reports.iterations:
-        reports.skip_if_stopped(together=not plain.alone)
+        reports.skip_if_stopped(together=not (plain.alone and adapter.llvmpipe))
     if tests_loops and block[0] % _LLVMPIPE_LANES:
         # The spare lanes of a short row load zeros and run on, which may use up the loop budget.
         with b.when(b.op("ne", reports.grid_size("x"), 0)):

@@ -160,6 +160,10 @@ class Numbers:
             zeros = reinterpret(b, b.op("or" if name == "min" else "and", x, y), type)
             first = b.op("or", b.op("lt" if name == "min" else "gt", *args), self.is_nan(args[1]))
             return b.op("select", b.op("eq", *args), zeros, self._select(first, *args))
+        if name == "rsqrt" and self.adapter.subnormals:
+            return self._float("div", [ir.const(type, 1), self._float("sqrt", args)])
+        if name == "rsqrt":  # WGSL's is within the same 2 ulp
+            return self.opaque(b.op("fast_rsqrt", *args))
         # A step of a library polynomial does not need the long way.
         is_horner_step = (
             bool(b.span.via) and isinstance(args[-1], ir.Const) and abs(args[-1].value) != 1

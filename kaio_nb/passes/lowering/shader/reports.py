@@ -144,7 +144,10 @@ class Reports:
         self.b.atomic("atomic_max", self.word(form.STOPPED), u32(line + 1))
 
     def skip_if_stopped(self, together: bool) -> None:
-        """Once a thread has run out of iterations, blocks that start later do not try."""
+        """Once a thread has run out of iterations, blocks that start later do not try.
+
+        `together`, one thread asks for its block. On a GPU, reads of one word queue up.
+        """
         b = self.b
         with self.watching():
             stopped = b.load(self.word(form.STOPPED))
