@@ -7,6 +7,10 @@ from typing import Any
 
 import ipywidgets as ipw
 
+# These take as long to make as the widget itself, so all widgets of a kind share them.
+_SHARED = "layout", "style", "keys"
+_common: dict[type, dict[str, Any]] = {}
+
 
 class Parts:
     """`root` is the widget to display, until `close`."""
@@ -15,21 +19,19 @@ class Parts:
 
     def __init__(self) -> None:
         self._made: list[Any] = []
-        self._layout = ipw.Layout()
 
     def close(self) -> None:
         """Take the widgets off the page, and let go of everything that they hold."""
-        for widget in [*reversed(self._made), self._layout]:
+        for widget in reversed(self._made):
             widget.close()
         vars(self).clear()
 
     def _make(self, kind: Any, classes: str = "", **traits: Any) -> Any:
-        """A style is a widget too, and as slow to make, so those of one kind share theirs."""
-        alike = next((made for made in self._made if type(made) is kind), None)
-        if alike is not None and alike.has_trait("style"):
-            traits["style"] = alike.style
-        widget = kind(layout=self._layout, _dom_classes=classes.split(), **traits)
-        self._made += [widget.style, widget] if widget.has_trait("style") else [widget]
+        common = _common.get(kind, {})
+        if common and common["layout"].comm is None:  # as after `Widget.close_all`
+            common = {}
+        self._made.append(widget := kind(_dom_classes=classes.split(), **common, **traits))
+        _common[kind] = common or {n: getattr(widget, n) for n in _SHARED if widget.has_trait(n)}
         return widget
 
     def _button(

@@ -79,7 +79,7 @@ class Tabs(Parts):
         self._abandon()
         self.page.value = card(note_html(prose_html(text)), styled=False)
         self.root.children = self.root.children[-2:]
-        for name in vars(self).keys() - {"root", "page", "_made", "_layout"}:
+        for name in vars(self).keys() - {"root", "page", "_made"}:
             delattr(self, name)
 
     def _rows(self) -> list[Any]:

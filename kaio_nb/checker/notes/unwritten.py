@@ -239,8 +239,13 @@ def _remedy(footprints: Footprints, buffer: ir.Buffer, elements: Value) -> str:
         return ""
     # Work in place leaves alone the elements that are only its input.
     inputs = layout.flat(footprints.steps[buffer][0].accesses(footprints.stride)[1])
+    function = subject.function
+    if not is_reduction and any(isinstance(s, (ir.Loop, ir.For)) for s in ir.walk(function.body)):
+        short = outline(function)  # quicker, and the same if no memory decides where it stores
+        if all(isinstance(s, ir.Store) for s in ir.accesses(short.body)):
+            function = short
     for other, block, hint in larger:
-        probe = _probe(subject, other, block)
+        probe = _probe(function, other, block)
         probed = layout.flat(probe.addresses(buffer, ir.Store))
         is_new = ~np.isin(probed, elements)
         if block and not is_new.all():
@@ -288,9 +293,9 @@ class _Probing(Simulation):
         return False
 
 
-def _probe(subject: Subject, launch: Launch, block: int) -> _Addresses:
+def _probe(function: ir.Function, launch: Launch, block: int) -> _Addresses:
     """The addresses that one block of another launch touches."""
-    function, touched = subject.function, _Addresses()
+    touched = _Addresses()
     code = Executable(function, Observers(touched, Budget(function, _PROBE_STEPS)))
     simulation = _Probing(code, launch, arguments(function, launch, Overlay(function).attach))
     with suppress(OutOfSteps):
