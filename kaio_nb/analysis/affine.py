@@ -97,11 +97,11 @@ class Spread(NamedTuple):
         return Spread(0, self.near | self.far, self.irregular)
 
 
-def access_spreads(body: ir.Body) -> Iterator[tuple[int, Spread]]:
-    """For each access: the number of loops around it, and a guess at how its address spreads."""
+def access_spreads(body: ir.Body) -> Iterator[tuple[ir.Access, int, Spread]]:
+    """Each access, the number of loops around it, and a guess at how its address spreads."""
     seen: defaultdict[object, Spread] = defaultdict(Spread)
 
-    def visit(body: ir.Body, depth: int) -> Iterator[tuple[int, Spread]]:
+    def visit(body: ir.Body, depth: int) -> Iterator[tuple[ir.Access, int, Spread]]:
         for s in body:
             sources = (s.slot,) if isinstance(s, ir.Read) else ir.operands(s)
             spread = reduce(Spread.join, map(seen.__getitem__, sources), Spread())
@@ -117,7 +117,7 @@ def access_spreads(body: ir.Body) -> Iterator[tuple[int, Spread]]:
             seen[s.slot if isinstance(s, ir.Write) else ir.defined(s)] = spread
             if isinstance(s, (ir.Load, ir.Store, ir.Atomic)):
                 along = (seen[axis.index].times(axis.stride) for axis in s.access.axes)
-                yield depth, reduce(Spread.join, along, seen[s.access.offset])
+                yield s.access, depth, reduce(Spread.join, along, seen[s.access.offset])
             for nested in ir.bodies(s):
                 yield from visit(nested, depth + isinstance(s, (ir.Loop, ir.For)))
 

@@ -26,7 +26,8 @@ _LOOP_WEIGHT = 8
 _ROW_LANES = 16  # a group has more only where they divide a row, and few variables need registers
 _WIDE_VARIABLES = 16
 _LIST_STEP_BYTES = 32
-_LIST_WORK = 16  # statements for each access
+_LIGHT_WORK = 16  # statements for each access
+_CACHE_WAYS = 8  # rows that stay in the first-level cache together, whatever their stride
 _SHORT_LOOP = 16  # iterations
 
 
@@ -61,8 +62,13 @@ class Grouping:
         width = min(machine.width, _ROW_LANES)
         if max(block) < 4 and block[1:] != (1, 1):
             return Grouping(block, width, flat=True)
-        axis = _lane_axis(function.body, block, width)
-        if block[axis] % machine.width == 0 and len(ir.slots(function.body)) <= _WIDE_VARIABLES:
+        body = function.body
+        axis = _lane_axis(body, block, width)
+        far = [(a, depth) for a, depth, spread in access_spreads(body) if spread.far >> axis & 1]
+        if any(depth and access.buffer.space == "global" for access, depth in far):
+            # A loop that goes along a row for each thread keeps a cache line in use for each lane.
+            width = min(width, _CACHE_WAYS) if _is_light(body) else width
+        elif not (far or block[axis] % machine.width) and len(ir.slots(body)) <= _WIDE_VARIABLES:
             width = machine.width
         width = min(width, 1 << (block[axis] - 1).bit_length())
         return Grouping(_swapped(block, axis), width, flat=False, axis=axis)
@@ -148,11 +154,15 @@ def _lane_axis(body: ir.Body, block: Dim3, width: int) -> int:
     if block[1:] == (1, 1):
         return 0
     costs = [1, 1, 1]
-    for depth, spread in access_spreads(body):
+    for _, depth, spread in access_spreads(body):
         for axis in range(3):
             is_scattered = spread.scattered >> axis & 1
             costs[axis] += _LOOP_WEIGHT**depth * (_SCATTERED_COST if is_scattered else 1)
     return min(range(3), key=lambda axis: costs[axis] / min(block[axis], width))
+
+
+def _is_light(body: ir.Body) -> bool:
+    return sum(1 for _ in ir.walk(body)) <= _LIGHT_WORK * sum(1 for _ in ir.accesses(body))
 
 
 def _walks_own_lists(function: ir.Function) -> bool:
@@ -162,7 +172,7 @@ def _walks_own_lists(function: ir.Function) -> bool:
     loops = [s for s in ir.walk(body) if isinstance(s, (ir.Loop, ir.For))]
     loops = [loop for loop in loops if trip_count(loop, math.inf) > _SHORT_LOOP]
     accesses = list(ir.accesses(body))
-    if not loops or sum(1 for _ in ir.walk(body)) > _LIST_WORK * len(accesses):
+    if not loops or not _is_light(body):
         return False
     if any(s.access.buffer.space == "shared" for s in accesses):
         return False
@@ -185,7 +195,7 @@ def streams(body: ir.Body) -> bool:
     return (
         all(trip_count(loop, math.inf) <= _SHORT_LOOP for loop in loops)
         and not any(s.access.buffer.space == "shared" for s in ir.accesses(body))
-        and not any(spread.far & 1 for _, spread in access_spreads(body))
+        and not any(spread.far & 1 for _, _, spread in access_spreads(body))
     )
 
 

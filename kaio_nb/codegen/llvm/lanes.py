@@ -10,7 +10,7 @@ from kaio_nb.codegen.llvm.machine import Machine
 from kaio_nb.codegen.llvm.text import FunctionText
 from kaio_nb.codegen.llvm.values import LLVM_TYPES, Affine, Same, Test, Value, Vector, uniform, wrap
 
-_UNROLLED_LANES = 4
+_UNROLLED_LANES = 8
 
 
 class Lanes:
@@ -176,9 +176,10 @@ class Lanes:
         spilled, at_once = self._spill(values), min(self.width, _UNROLLED_LANES)
         with self.code.count(self.width // at_once, "lanes") as iteration:
             first = self.code.value(f"mul nuw nsw i32 {iteration}, {at_once}")
-            for at in range(at_once):
-                lane = self.code.value(f"add nuw nsw i32 {first}, {at}")
-                write(lane, self._own(values, spilled, lane))
+            lanes = [self.code.value(f"add nuw nsw i32 {first}, {at}") for at in range(at_once)]
+            # Read first: a processor may hold a load until earlier stores have their addresses.
+            for lane, own in [(lane, self._own(values, spilled, lane)) for lane in lanes]:
+                write(lane, own)
 
     def _spill(self, values: Sequence[Value]) -> dict[int, str]:
         code = self.code

@@ -11,14 +11,14 @@ Each thread does the same things in the same order, so only a race can tell.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from kaio_nb import ir
 from kaio_nb.analysis.control_flow import has_block_barrier, outward_exits
 from kaio_nb.analysis.induction import iteration_strides, trip_count
 from kaio_nb.analysis.intervals import UNKNOWN
 from kaio_nb.analysis.ranges import StaticRanges
-from kaio_nb.analysis.uniformity import Level, analyse
+from kaio_nb.analysis.uniformity import Level, Uniformity, analyse
 from kaio_nb.passes.lowering import status
 from kaio_nb.passes.rewriting import i32
 
@@ -52,10 +52,20 @@ class _Strips(ir.Builder):
     def __init__(self, function: ir.Function) -> None:
         super().__init__()
         self.function = function
-        self.level = analyse(function).value
-        self.ranges = StaticRanges(function)
         self.repeated: dict[ir.Label, ir.Slot] = {}
         self.found = False
+
+    @cached_property
+    def uniformity(self) -> Uniformity:
+        return analyse(self.function)
+
+    @cached_property
+    def ranges(self) -> StaticRanges:
+        return StaticRanges(self.function)
+
+    def is_common(self, *operands: ir.Operand) -> bool:
+        """Whether the whole block agrees on them."""
+        return all(self.uniformity.value(operand) >= Level.BLOCK for operand in operands)
 
     def rewrite(self, body: ir.Body, is_last: bool = True) -> ir.Body:
         """Threads that skip the kernel's last branch only end, so it need not be uniform."""
@@ -64,7 +74,7 @@ class _Strips(ir.Builder):
                 self.span = s.span
                 ends = is_last and s is body[-1]
                 if isinstance(s, ir.Block) or (
-                    isinstance(s, ir.If) and (ends or self.level(s.condition) >= Level.BLOCK)
+                    isinstance(s, ir.If) and (ends or self.is_common(s.condition))
                 ):
                     self.emit(ir.map_bodies(s, partial(self.rewrite, is_last=ends)))
                 elif isinstance(s, (ir.Loop, ir.For)) and (length := self.strip_length(s)):
@@ -79,18 +89,17 @@ class _Strips(ir.Builder):
 
     def strip_length(self, loop: ir.Loop | ir.For) -> int:
         """0 for a loop that is better left whole."""
-        inside = list(ir.walk(loop.body))
+        far, inside = self.far_accesses(loop), list(ir.walk(loop.body))
         loops = (s for s in inside if isinstance(s, (ir.Loop, ir.For)))
         if (
-            self.is_short(loop)
+            not far
+            or len(inside) > far * _MAX_WORK
+            or self.is_short(loop)
             or not all(map(self.is_short, loops))
             or has_block_barrier(loop.body)
             or len({s.slot for s in inside if isinstance(s, ir.Write)}) > _MAX_CARRIED
             or any(not isinstance(exit, ir.Return) for exit in outward_exits((loop,)))
         ):
-            return 0
-        far = self.far_accesses(loop)
-        if not far or len(inside) > far * _MAX_WORK:
             return 0
         return max(1, _STRIP_ACCESSES // far)
 
@@ -98,7 +107,7 @@ class _Strips(ir.Builder):
         return sum(
             access.buffer.space == "global"
             and nbytes >= _FAR_BYTES
-            and min(map(self.level, ir.index_operands(access))) < Level.BLOCK
+            and not self.is_common(*ir.index_operands(access))
             for access, nbytes in iteration_strides(loop)
         )
 
@@ -111,7 +120,7 @@ class _Strips(ir.Builder):
         """A loop of the whole block cannot let faulted threads out, so it must end by itself."""
         return (
             loop.step == ir.const(loop.index.type, 1)
-            and min(self.level(loop.start), self.level(loop.stop)) >= Level.BLOCK
+            and self.is_common(loop.start, loop.stop)
             and (loop.bounded or not status.sites(self.function))
             and not any(isinstance(exit, ir.Break) for exit in outward_exits(loop.body))
         )
