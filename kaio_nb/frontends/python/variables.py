@@ -83,7 +83,10 @@ class Variables:
         self.carried: set[Hashable] = set()  # the joins in `flow` that are heads of loops
         self._outdated = False
         self._zeroed: dict[ir.Slot, None] = {}
+        # Variables that hold arrays. A layout that grew after its use matters only if it is read.
         self._used: set[Hashable] = set()
+        self._grown: set[Hashable] = set()
+        self._read: set[Hashable] = set()
         self._pinned: dict[Hashable, Kind] = {}
         self._slots: dict[Hashable, ir.Slot] = {}
         self._loads: list[tuple[Phi, _Load]] = []
@@ -114,7 +117,8 @@ class Variables:
                 own = [x if self._is_fixed(x) else None for x in _operands(view)]
                 old = templates.get(view.buffer)
                 new = tuple(a if a == b else None for a, b in zip(own, old or own, strict=True))
-                self._outdated |= new != old and key in self._used
+                if new != old and key in self._used:
+                    self._grown.add(key)
                 templates[view.buffer] = new
 
     def _is_fixed(self, operand: ir.Operand) -> bool:
@@ -222,6 +226,7 @@ class Variables:
         if isinstance(form, ArrayForm):
             key, views = (place.key, form), []
             self._used.add(key)
+            self._read.add(key)
             for buffer, template in self.layouts.views[key].items():
                 offset, *rest = (
                     fixed or read(self._slot((key, buffer, number), ir.I64))
@@ -249,7 +254,7 @@ class Variables:
                 hardened = (binding.assumed, binding.form) == _HARDENED
                 self._outdated |= self.cx.floats_yielded or not hardened
                 self.layouts.loops[binding.loop] = binding.form
-        return not self._outdated
+        return not (self._outdated or self._grown & self._read)
 
     def _reaching(self) -> Iterator[tuple[Phi | Definition, _Load]]:
         """Each join and definition that reaches a read, once for each way in which it is read."""
