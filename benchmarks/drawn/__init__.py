@@ -51,7 +51,7 @@ def tensor(torch: Any, operand: Operand, dtype: Any, device: str) -> Any:
     margin = {"sliced": shape[-1] // 4 + 1, "third": shape[-1]}.get(operand.layout, 0)
     shape[-1] += 2 * margin
     if dtype.is_floating_point or dtype.is_complex:
-        whole = torch.randn(shape, dtype=dtype, device=device).add_(2**-10)
+        whole = torch.randn(shape, dtype=dtype, device=device).add_(2**-11)
     else:
         whole = torch.randint(100, shape, dtype=dtype, device=device)
     if operand.layout == "transposed":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.ops import tiling
-from kaio_nb.ops.axes import computed
+from kaio_nb.ops.axes import aligned, computed
 from kaio_nb.ops.job import FLOATS, Job
 from kaio_nb.ops.kernels import attention as kernels
 from kaio_nb.ops.replay import replayed
@@ -33,7 +33,10 @@ def _plan(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray, causal: bool
     heads, length, processors = q.shape[0] * q.shape[1], q.shape[2], backend.limits.resident_blocks
     if q.itemsize == 2 and sm >= 80 and size <= (256 if sm == 90 else 128):
         width = value_width = cdiv(size, 64) * 64
-        is_large = width > 64 and length > 64 and 3 * heads * cdiv(length, 128) >= 2 * processors
+        blocks = heads * cdiv(length, 128) * (length > 64)
+        is_large = (
+            3 * blocks >= 2 * processors if width > 64 else blocks >= 4 * processors and not causal
+        )
         is_deep = width == 64 or (width == 128 and is_large and causal)
         queries, keys = 64 << is_large, (64 if sm == 90 else 32) << (is_deep and sm == 90)
     elif q.itemsize > 2 and tiling.has_fast_doubles(backend) and size <= 256:
@@ -67,7 +70,7 @@ def _attend(
         return
     tile, count, aligns = plan
     if aligns and q.itemsize == 2:
-        k, v = job.aligned(k), job.aligned(v)
+        k, v = aligned(job, k, v)
     grid, kind = (rows // q.shape[2] * cdiv(q.shape[2], tile[0]), count), computed(q.dtype)
     states = job.empty((rows if count > 1 else 0, count, 2), kind)
     for start in range(0, v.shape[3], tile[3]):
@@ -76,8 +79,8 @@ def _attend(
         arguments = q, k, values, parts, states, scale, causal, tile, count > 1
         job.launch(kernels.flash_attention, grid, 2 * tile[0], *arguments, checked=False)
         if count > 1:
-            arguments = q, k, values, results, parts, states, scale, causal, shares
-            job.launch(kernels.join_parts, rows, _WARP, *arguments)
+            arrays = q, k, values, results, parts, states
+            job.launch(kernels.join_parts, rows, _WARP, *arrays, scale, causal, shares)
 
 
 def _check_shapes(job: Job, q: DeviceArray, k: DeviceArray, v: DeviceArray) -> None:

@@ -1,19 +1,21 @@
-"""Moves axes, for `transpose` and to where other kernels want them."""
+"""Moves axes for `transpose`, and lays arrays out as other kernels want them."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kaio_nb.arrays.device_array import DeviceArray
+from kaio_nb.arrays.device_array import ALIGNMENT, DeviceArray
 from kaio_nb.arrays.layout import Shape
 from kaio_nb.ops.job import COMPLEX, NUMBERS, Job
+from kaio_nb.ops.kernels.copy import pad_rows
 from kaio_nb.ops.kernels.transpose import transpose_tiles
 from kaio_nb.ops.replay import replayed
-from kaio_nb.ops.sizes import view
+from kaio_nb.ops.sizes import cdiv, has_aligned_rows, strided_view, view
 from kaio_nb.ops.sources import shows
 
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -47,6 +49,27 @@ def along_rows(
     operation(view(job.dense(lines), count, x.shape[axis]), view(results, count, out.shape[axis]))
     if results is not targets:
         job.copy(results, targets)
+
+
+def aligned(job: Job, *arrays: DeviceArray) -> list[DeviceArray]:
+    """Matrices of one type, with rows that are contiguous and aligned, for `copy_async`."""
+    length, results, pairs = ALIGNMENT // arrays[0].itemsize, [], []
+    for x in arrays:
+        if has_aligned_rows(x):
+            results.append(x)
+            continue
+        *lines, width = x.shape
+        padded = job.empty((*lines, cdiv(width, length) * length), x.dtype)
+        results.append(padded[..., :width])
+        stack = math.prod(lines[:-1]), lines[-1]
+        if x.strides[-1] == x.itemsize and (rows := strided_view(x, *stack, width)) is not None:
+            pairs.append((rows, view(padded, *stack, padded.shape[-1])))
+        else:
+            job.copy(x, results[-1])
+    for first, second in itertools.zip_longest(pairs[::2], pairs[1::2]):
+        both = *first, *(second or [job.empty((0, 1, length), arrays[0].dtype)] * 2)
+        job.launch(pad_rows, cdiv(both[1].size + both[3].size, 256 * length), 256, *both, V=length)
+    return results
 
 
 def axis_last(x: DeviceArray, axis: int) -> DeviceArray:

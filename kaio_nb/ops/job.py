@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from kaio_nb.api import Kernel
 from kaio_nb.arrays import broadcasting, device_array, dlpack, layout, regions
-from kaio_nb.arrays.device_array import ALIGNMENT, DeviceArray
+from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.interop import Array, as_array, is_writeable, locate
 from kaio_nb.arrays.layout import Shape
 from kaio_nb.backends import devices
@@ -21,9 +21,8 @@ from kaio_nb.backends.protocol import Backend
 from kaio_nb.frontends.python import from_function
 from kaio_nb.measure.tuned import TunedKernel, autotune
 from kaio_nb.ops import elementwise
-from kaio_nb.ops.kernels.copy import pad_rows
 from kaio_nb.ops.kernels.transpose import transpose_tiles
-from kaio_nb.ops.sizes import cdiv, has_aligned_rows, strided_view, view
+from kaio_nb.ops.sizes import cdiv, strided_view, view
 from kaio_nb.support import context
 from kaio_nb.support.errors import LaunchError
 
@@ -269,20 +268,6 @@ class Job:
         converted = self.empty(array.shape, dtype)
         self.copy(array, converted)
         return converted
-
-    def aligned(self, x: DeviceArray) -> DeviceArray:
-        """Matrices whose rows are contiguous and aligned, as `copy_async` needs for its speed."""
-        if has_aligned_rows(x):
-            return x
-        length, (*lines, width) = ALIGNMENT // x.itemsize, x.shape
-        padded = self.empty((*lines, cdiv(width, length) * length), x.dtype)
-        stack = math.prod(lines[:-1]), lines[-1]
-        if x.strides[-1] == x.itemsize and (rows := strided_view(x, *stack, width)) is not None:
-            grid, out = cdiv(padded.size // length, 256), view(padded, *stack, padded.shape[-1])
-            self.launch(pad_rows, grid, 256, rows, out, V=length)
-        else:
-            self.copy(x, padded[..., :width])
-        return padded[..., :width]
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         """Copy on the device between arrays of one shape, converting to the target's type."""

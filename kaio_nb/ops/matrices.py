@@ -10,7 +10,7 @@ import numpy as np
 from kaio_nb.arrays.device_array import DeviceArray
 from kaio_nb.arrays.layout import Shape, broadcast_strides
 from kaio_nb.ops import partials, tiling
-from kaio_nb.ops.axes import computed
+from kaio_nb.ops.axes import aligned, computed
 from kaio_nb.ops.job import FLOATS, INTEGERS, Job, dtype_name, falls_back
 from kaio_nb.ops.kernels import matrices as kernels
 from kaio_nb.ops.replay import replayed
@@ -50,7 +50,7 @@ def _require_depth(job: Job, name: str, array: DeviceArray, other: str, depth: i
         raise job.error(f"{name} has {array.shape[-1]} columns, but {other} has {depth} rows")
 
 
-def stack_of(job: Job, array: DeviceArray, batch: Shape) -> DeviceArray:
+def _stack_of(job: Job, array: DeviceArray, batch: Shape) -> DeviceArray:
     """The matrices as a 3-D array. Broadcasting is a copy, unless they only repeat as a whole."""
     *own, rows, columns = array.shape
     while own and own[0] == 1:
@@ -89,15 +89,13 @@ def _launch(job: Job, plan: Plan, a: DeviceArray, b: DeviceArray, out: DeviceArr
     grid, way, tile = plan.blocks(*out.shape), plan.way, plan.tile
     flips = tiling.flips(plan, Factor.of(a), Factor.of(b))
     if way == "teams":
-        constants = {"ROWS": tile[0], "TEAM": tile[2], "ALONG": flips[1]}
-        job.launch(kernels.matmul_by_teams, grid, plan.threads, a, b, out, **constants)
+        job.launch(kernels.matmul_by_teams, grid, plan.threads, a, b, out, *tile[::2], flips[1])
         return
     a, b = (x.swapaxes(1, 2) if flip else x for x, flip in zip((a, b), flips, strict=True))
-    a, b = (job.aligned(x) if plan.aligns else x for x in (a, b))
+    a, b = aligned(job, a, b) if plan.aligns else (a, b)
     is_wide = vector_length(out.shape[2], out) >= 4 and not (way == "threads" and flips[1])
-    length = 4 if is_wide else 1
-    constants = {"way": way, "tile": tile, "flips": flips, "V": length}
-    job.launch(kernels.matmul, grid, plan.threads, a, b, out, checked=False, **constants)
+    arguments = a, b, out, way, tile, flips, 4 if is_wide else 1
+    job.launch(kernels.matmul, grid, plan.threads, *arguments, checked=False)
 
 
 @shows(
@@ -130,8 +128,8 @@ def matmul(a: Any, b: Any, *, out: Any = None, backend: str | None = None) -> An
     except ValueError:
         raise job.error(f"the stacks {a.shape[:-2]} and {b.shape[:-2]} do not broadcast") from None
     result = job.output((*batch, *kept), _result_type(a.dtype))
-    a, b = stack_of(job, a, batch), stack_of(job, b, batch)
-    count, rows, depth = math.prod(batch), *a.shape[1:]
+    a, b = _stack_of(job, a, batch), _stack_of(job, b, batch)
+    count, rows, depth = math.prod(batch), a.shape[1], a.shape[2]
     if len(b) == 1 and (tall := strided_view(a, 1, len(a) * rows, depth)) is not None:
         a, count, rows = tall, 1, count * rows  # one tall product fills more of its tiles
     _multiply(job, a, b, view(result, count, rows, b.shape[2]))
@@ -167,10 +165,9 @@ def qkv_projection(x: Any, wq: Any, wk: Any, wv: Any, *, backend: str | None = N
         for w, result in zip(weights, flat, strict=True):
             _multiply(job, x, w[None], result)
     elif grid := sum(plan.blocks(*result.shape) for result in flat):
-        factors = (job.aligned(each) if plan.aligns else each for each in (x[0], *weights))
-        arrays = *factors, *(result[0] for result in flat)
-        constants = {"way": plan.way, "tile": plan.tile}
-        job.launch(kernels.qkv_projection, grid, plan.threads, *arrays, checked=False, **constants)
+        factors = aligned(job, x[0], *weights) if plan.aligns else (x[0], *weights)
+        arguments = *factors, *(result[0] for result in flat), plan.way, plan.tile
+        job.launch(kernels.qkv_projection, grid, plan.threads, *arguments, checked=False)
     return tuple(map(job.deliver, results))
 
 

@@ -128,6 +128,8 @@ def _by_teams(job: Job, kernel: Any, count: int, chunk: int, *args: Any, **const
         is_few = job.backend.is_gpu and count < _BLOCK
         most = min(job.backend.limits.threads, 1024) if is_few else _BLOCK
         team = min(power_of_two(cdiv(chunk, 8 * constants["V"])), most)
+        while team > 32 and count * team > _THREADS // 4:  # the GPU is full with fewer to join
+            team //= 2
     block = max(team, _BLOCK)
     job.launch(kernel, cdiv(count * team, block), block, *args, TEAM=team, **constants)
 
@@ -152,7 +154,8 @@ def _by_strips(
 ) -> None:
     """Launch a block for each strip of columns. With little data, narrow ones keep loops short."""
     (layers, n, width), length = x.shape, constants.get("V", 1)
-    across = _narrowest(x, length) if _is_brief(job, x) else min(32, power_of_two(width // length))
+    across = min(64 if length * x.itemsize < 4 else 32, power_of_two(width // length))
+    across = _narrowest(x, length) if _is_brief(job, x) else across
     if not job.on_cpu:  # a thread takes at least about eight rows
         across = max(across, _BLOCK // power_of_two(cdiv(chunk, 8)))
     grid = cdiv(layers * cdiv(n, chunk) * width, across * length)

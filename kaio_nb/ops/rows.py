@@ -136,7 +136,10 @@ def _launch(
     team = 32 if job.on_cpu else most
     if fits:
         # Even a short row has threads side by side, and one warp needs no barrier.
-        team = min(max(power_of_two(cdiv(n, 16)), min(power_of_two(cdiv(n, 4 * length)), 8)), most)
+        share = 8 if x.itemsize == length == 4 and n <= 4096 else 16
+        team = min(
+            max(power_of_two(cdiv(n, share)), min(power_of_two(cdiv(n, 4 * length)), 8)), most
+        )
         team = 32 if team == 64 and x.itemsize == 2 and length > 1 else team
         constants["STEPS"] = cdiv(n, team * length)
     block = max(team, 128)

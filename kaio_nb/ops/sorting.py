@@ -80,7 +80,7 @@ def _format_of(dtype: np.dtype[Any]) -> dict[str, int]:
 
 
 def _bitonic(
-    job: Job, x: DeviceArray, out: DeviceArray, places: bool, constants: dict[str, int]
+    job: Job, x: DeviceArray, out: DeviceArray, places: bool, constants: dict[str, Any]
 ) -> None:
     padded = power_of_two(x.shape[1])
     tile, most = max(padded, _SMALLEST_TILE), job.backend.limits.threads
@@ -94,7 +94,7 @@ def _tiles(x: DeviceArray, N: int, TILE: int) -> int:
 
 
 def _radix(
-    job: Job, x: DeviceArray, out: DeviceArray, places: bool, constants: dict[str, int]
+    job: Job, x: DeviceArray, out: DeviceArray, places: bool, constants: dict[str, Any]
 ) -> None:
     """Each pass orders by one byte and keeps the order of ties, from the lowest byte up."""
     (rows, n), size = x.shape, x.dtype.itemsize
@@ -112,6 +112,6 @@ def _radix(
         if places:
             new_origins = out if is_last else job.empty(x.shape, index)
         arguments = x, origins, ends, moved, new_origins, shift
-        kinds = {"PLACES": places, "WORD": word, "ITEMS": items}
+        kinds: dict[str, Any] = {"PLACES": places, "WORD": word, "ITEMS": items}
         job.launch(move_by_digit, rows * tiles, DIGITS, *arguments, **kinds, **constants)
         x, origins = moved, new_origins

@@ -23,7 +23,7 @@ Tile = tuple[int, int, int, int]  # rows, columns, depth and stages
 HALVES = ("float16", "bfloat16")
 _TEAMS_BLOCK = 256
 _SECTOR = 32  # bytes
-_CALL, _HOST_LAUNCH = 15.0, 6.0  # what the host spends on a call, and on each launch after one
+_CALL, _HOST_LAUNCH = 12.0, 5.5  # what the host spends on a call, and on each launch after one
 _DEVICE_LAUNCH = 2.0
 _BANDWIDTH = 3.5e6  # bytes
 _SHARED_BYTES = 227 << 10
@@ -42,10 +42,10 @@ class _Costs(NamedTuple):
 
 
 _COSTS = {
-    "block": _Costs(0.001, 0.025, 0.093, 0.038, 2.9, 0.16, 0.057),
-    "warps": _Costs(0.33, 0.0034, 0.29, 0.2, 0.76, 0.43, 0.025),
-    "doubles": _Costs(0.59, 0.15, 0.066, 0.13, 1.3, 0.29, 0.0046),
-    "threads": _Costs(3.4, 0.094, 0.049, 0.079, 1.9, 0.46, 0.01),
+    "block": _Costs(0.001, 0.028, 0.067, 0.053, 2.4, 0.11, 0.026),
+    "warps": _Costs(0.24, 0.0096, 0.07, 0.17, 1.2, 0.41, 0.024),
+    "doubles": _Costs(2.0, 0.11, 0.054, 0.096, 2.7, 0.21, 0.0033),
+    "threads": _Costs(3.9, 0.078, 0.06, 0.074, 2.0, 0.46, 0.0092),
 }
 
 
@@ -160,17 +160,12 @@ def _ragged(plan: Plan, a: Factor, b: Factor) -> tuple[bool, bool]:
 def _tiles(backend: Backend, x: Factor) -> tuple[str, list[Tile]]:
     sm, dtype = generation(backend), x.dtype
     if sm == 90 and dtype in HALVES:
-        return "block", [
-            (64, 64, 64, 3),
-            (64, 64, 64, 4),
-            (64, 128, 64, 4),
-            (128, 128, 64, 4),
-            (128, 256, 64, 4),
-        ]
+        small = [(64, 64, 64, 3), (64, 64, 64, 4), (64, 128, 64, 4)]
+        return "block", small + [(128, columns, 64, 4) for columns in (128, 192, 256)]
     if sm >= 80 and dtype in (*HALVES, "int8"):
-        return "warps", [(side, side, 64 // x.itemsize, 3) for side in (64, 128)]
+        return "warps", [(n, n, depth // x.itemsize, 3) for n in (64, 128) for depth in (64, 128)]
     if has_fast_doubles(backend) and dtype == "float64":
-        return "warps", [(32, 32, 24, 3), (64, 64, 24, 2)]
+        return "warps", [(64, 16, 24, 3), (32, 32, 24, 3), (64, 64, 24, 2)]
     depth = 16 if x.itemsize < 8 else 8
     if sm and x.itemsize <= 4:
         wide = 64, 256, 32 if sm >= 80 else 16, 2
@@ -203,7 +198,7 @@ def _on_device(backend: Backend, plan: Plan, a: Factor, b: Factor) -> tuple[int,
     results = plan.parts * count * m * n * (size if plan.parts == 1 else max(size, 4))
     passes = [results] * (plan.parts > 1)
     if plan.aligns:
-        passes += [2 * nbytes for nbytes in itertools.compress(factors, _ragged(plan, a, b))]
+        passes += [2 * sum(itertools.compress(factors, _ragged(plan, a, b)))]
     limits = blocks * busy, cdiv(blocks, resident) * alone, (sum(factors) + results) / _BANDWIDTH
     main = sum(limit**3 for limit in limits) ** (1 / 3)
     return 1 + len(passes), main + (1 + len(passes)) * _DEVICE_LAUNCH + sum(passes) / _BANDWIDTH
@@ -229,10 +224,11 @@ def _team_block(plan: Plan, a: Factor, b: Factor, steps: int) -> tuple[float, fl
     turns = side if b.flipped[0] else min(team, 32 / side)  # a warp's different places along K
     a_rows = turns if a.flipped[0] and m > 1 else max(32 / turns / max(n, 1), 1)
     out_rows = 32 / turns if plan.swaps and m > 1 else 1
-    step = 0.012 + 0.003 * b.itemsize + 0.0017 * (rows * a_rows + 32 / side)
-    busy = 0.36 + steps * step + rows * (0.0069 * out_rows + 0.0055 * math.log2(team))
-    batches, rest = divmod(steps, min(8, 32 // rows))
-    return busy, busy + 0.26 + 0.21 * batches + 0.084 * rest, 6 if rows <= 2 else 3
+    step = 0.009 + rows * (0.0039 + 0.0005 * b.itemsize + 0.0016 * a_rows) + 0.077 / side
+    finish = 0.0071 * out_rows + 0.011 * math.log2(team) + 0.0038 * b.itemsize
+    busy, (batches, rest) = 0.13 + steps * step + rows * finish, divmod(steps, min(8, 32 // rows))
+    resident = 6 if rows <= 2 else 3 if rows == 4 and b.itemsize < 8 else 2
+    return busy, busy + 0.48 + 0.11 * batches + 0.087 * rest, resident
 
 
 def int4_tile(backend: Backend, rows: int) -> Tile:

@@ -3,6 +3,7 @@
 import pytest
 
 from kaio_nb import backends
+from kaio_nb.ops import tiling
 from kaio_nb.support import context
 
 
@@ -22,7 +23,13 @@ def checked(monkeypatch):
 
 
 @pytest.fixture
-def as_hopper(monkeypatch, checked):
+def planned_anew(monkeypatch):
+    """For a test that changes what a backend says of itself."""
+    monkeypatch.setattr(tiling, "choose", tiling.choose.__wrapped__)
+
+
+@pytest.fixture
+def as_hopper(monkeypatch, checked, planned_anew):
     """On `sim`, operations choose the kernels that they would on an H100."""
     monkeypatch.setattr(backends.get("sim"), "is_gpu", True)
     monkeypatch.setattr(backends.get("sim"), "sm", 90, raising=False)

@@ -6,8 +6,10 @@ import pytest
 
 import kaio_nb
 from kaio_nb import ops
+from kaio_nb.codegen import ptx
 from kaio_nb.ops import attention
-from tests.ops.test_matrices import sampled
+from tests.conformance.cases.matrices import small
+from tests.ops.test_matrices import assert_product, sampled
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
@@ -123,3 +125,20 @@ def test_huge_scores_on_tensor_cores(by_plan, dtype, size, parts):
 def test_shapes_that_do_not_fit(shapes):
     with pytest.raises(kaio_nb.LaunchError, match="do not fit"):
         ops.flash_attention(*(np.zeros(shape, np.float32) for shape in shapes))
+
+
+@pytest.mark.usefixtures("planned_anew")
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize("sm", [75, 80])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_a_gpu_runs_the_plans_of_older_ones(backend, sm, dtype, monkeypatch):
+    device = kaio_nb.backends.get(backend)
+    if device.sm < sm:
+        pytest.skip(f"{device.device} is older")
+    monkeypatch.setattr(device, "sm", sm)
+    monkeypatch.setattr(device, "target", ptx.target_for(f"sm_{sm}"))
+    q, k, v = inputs(dtype, 4, 2, 70, 1100, 45, 45)
+    assert_attends(ops.flash_attention(q, k, v, backend=backend), q, k, v, causal=False)
+    for rows, depth in ((1500, 200), (70, 9001)):
+        a, b = small((rows, depth), dtype, 1), small((rows, depth), dtype, 2).T
+        assert_product(ops.matmul(a, b, backend=backend), a, b, dtype)

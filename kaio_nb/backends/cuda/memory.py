@@ -55,9 +55,9 @@ class Allocator:
     def allocate(self, nbytes: int) -> Memory:
         if nbytes == 0:
             return Memory(0, 0, None)
-        for address, size in reversed(self._spares.copy().items()):
-            if size == nbytes and not self.context.lost and self._spares.pop(address, None):
-                return _Allocation(self, address, nbytes)
+        for spare, size in reversed(self._spares.copy().items()):
+            if size == nbytes and not self.context.lost and self._spares.pop(spare, 0):
+                return _Allocation(self, spare, nbytes)
         with self.context:
             address = self._take(nbytes)
             if address is None:

@@ -52,7 +52,7 @@ class MapParameter:
         stride = _STEP if rows == 1 else stride * self._item_size
         fits = 0 < rows < _FAR and 0 < columns < _FAR and 0 < stride < _FAR
         if fits and not (base | stride) % _STEP:
-            self._base.value, self._shape[:2], self._strides[0] = base, (columns, rows), stride
+            self._base.value, self._shape[:2], self._strides[0] = base, [columns, rows], stride
             if error := self._encode():  # as for a launch, our context is mostly current already
                 with self._context:
                     error = self._encode()

@@ -141,7 +141,8 @@ def flash_attention(q, k, v, out, states, scale, causal: const, tile: const, SPL
     highest[:], totals[:] = -1e38 / max(scale, 1), 0  # finite when scaled too
 
     def fetch(step):
-        if step < steps:
+        # This tile's steps are the quickest, and a spare copy costs less than the test.
+        if tile[:3] == (128, 128, 64) or step < steps:
             copy_async(k_tiles[step % 2], k_rows, (first + step) * keys, 0)
             copy_async(v_tiles[step % 2], v_rows, (first + step) * keys, 0)
 

@@ -3,15 +3,22 @@
 from kaio_nb.lang import const, global_idx, local, store_vector, unroll
 
 
-def pad_rows(x, out, V: const):
-    """Copies a stack of matrices into rows that are whole vectors. The last element fills them."""
-    rest, vector = divmod(global_idx.x, out.shape[2] // V)
+def pad_vector(x, out, number, V):
+    rest, vector = divmod(number, out.shape[2] // V)
     layer, row = divmod(rest, out.shape[1])
     if layer < len(out):
         values = local(V, x.dtype)
         for k in unroll(range(V)):
             values[k] = x[layer, row, min(vector * V + k, x.shape[2] - 1)]
         store_vector(out, (layer, row, vector * V), values)
+
+
+def pad_rows(x, x_out, y, y_out, V: const):
+    """Copies two stacks of matrices into rows of whole vectors, which their last elements fill."""
+    if global_idx.x < x_out.size // V:
+        pad_vector(x, x_out, global_idx.x, V)
+    else:
+        pad_vector(y, y_out, global_idx.x - x_out.size // V, V)
 
 
 def scale_and_add(out, x, alpha, beta):

@@ -68,22 +68,24 @@ def make_ring(a, b, place, tile, flips, spare=(0, 0)):
     whole = tiles_in(oriented(a, flips[0]).shape[1], depth)
     first = part * tiles_in(whole, parts)
     steps = min(tiles_in(whole, parts), whole - first)
-    return steps, (a, b, row, col, first, steps, depth, flips, a_tiles, b_tiles)
+    # The largest tiles go with a long K, where spare copies cost less than a test in each step.
+    overruns = rows * columns >= 128 * 256
+    return steps, (a, b, row, col, first, depth, steps, overruns, flips, a_tiles, b_tiles)
 
 
 def fetch(ring, step):
     """Start the two copies for one step along K, if there is such a step."""
-    a, b, row, col, first, steps, depth, flips, a_tiles, b_tiles = ring
+    a, b, row, col, first, depth, steps, overruns, flips, a_tiles, b_tiles = ring
     k, stage = (first + step) * depth, step % len(a_tiles)
-    if step < steps:
+    if overruns or step < steps:
         copy_async(a_tiles[stage], a, k if flips[0] else row, row if flips[0] else k)
         copy_async(b_tiles[stage], b, col if flips[1] else k, k if flips[1] else col)
 
 
 def await_tiles(ring, step, ahead):
     """Those of a step. The copies for `ahead` more may go on, but the last steps have fewer."""
-    steps, _, flips, a_tiles, b_tiles = ring[-5:]
-    if ahead and step + ahead < steps:
+    steps, overruns, flips, a_tiles, b_tiles = ring[-5:]
+    if overruns or (ahead and step + ahead < steps):
         copy_wait(2 * ahead)
     else:
         copy_wait(0)
