@@ -154,6 +154,6 @@ def _table(title: str, runners: Sequence[peers.Peer], times: dict[str, list[floa
             cells += f"{1e3 * seconds:>16.2f}{seconds / ours:>8.2f}" if seconds else f"{'-':>24}"
             column += [seconds / ours] if seconds else []
         print(f"{name:<16}{1e3 * ours:>12.2f}{cells}")
-    means = (f"{statistics.geometric_mean(c):>24.2f}" if c else f"{'-':>24}" for c in ratios)
-    if others:
-        print(f"{'geometric mean':<28}{''.join(means)}")
+    for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
+        cells = "".join(f"{summary(c):>24.2f}" if c else f"{'-':>24}" for c in ratios)
+        print(f"{label:<28}{cells}", flush=True)

@@ -117,10 +117,9 @@ class BlockWriter:
                 finish()
 
         self.control.nested, self.control.in_group = self.control.body, True
-        last = None if returns else self.plan.last_thread(region)
-        with self.grouping.each(
-            self.control.op, self.row, last and statements.value(last)
-        ) as group:
+        bound = None if returns else self.plan.last_thread(region)
+        last = None if bound is None else statements.value(bound)
+        with self.grouping.each(self.control.op, self.row, last) as group:
             self._group = statements.memory.addresses.group = self.lanes.scalar(group.number)
             self.reports.group, self.reports.thread = group.number, group.thread
             statements.positions.update(group.positions)

@@ -177,7 +177,7 @@ def _walks_own_lists(function: ir.Function) -> bool:
     if any(s.access.buffer.space == "shared" for s in accesses):
         return False
     loads, varies = [s.dest for s in accesses if isinstance(s, ir.Load)], analyse(function).varies
-    loaded = Dependence(body).dependents(filter(varies, loads), MEMORY)
+    loaded = Dependence(body).dependents((load for load in loads if varies(load)), MEMORY)
     return all(
         loop.label in loaded
         and any(
