@@ -22,9 +22,12 @@ def main() -> None:
         print(f"wgpu is not timed beside cuda: {missing[0].reason}")
         return
     print(f"wgpu: {found[1].device}\n{'kernel':<12}{'cuda us':>10}{'wgpu us':>10}{'ratio':>8}")
+    ratios = []
     for case in cases(_SIDE):
         cuda, wgpu = (_seconds(case, info.name) for info in found)
         print(f"{case.name:<12}{1e6 * cuda:>10.1f}{1e6 * wgpu:>10.1f}{wgpu / cuda:>8.2f}")
+        ratios.append(wgpu / cuda)
+    print(f"{'geometric mean':<32}{statistics.geometric_mean(ratios):>8.2f}")
 
 
 def _seconds(case: Case, backend: str) -> float:

@@ -303,6 +303,7 @@ class Function:
     wraps: bool = False
     runs_past_faults: bool = False  # so one access's check says nothing about a later one
     drops_tails: bool = False  # a launch with no ragged tail gets a variant of its own
+    is_checked: bool = True  # so an access with no check has been proved to need none
     grid_limit: Dim3 | None = None
     compiled_in: tuple[tuple[int, str, str], ...] = ()
 

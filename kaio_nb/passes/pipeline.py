@@ -38,7 +38,10 @@ def expand(function: ir.Function, target: Target) -> ir.Function:
 def optimise(function: ir.Function, target: Target, checked: bool) -> ir.Function:
     """Do all that does not depend on the launch. Set `function.block` first, if it is known."""
     function = replace(
-        function, runs_past_faults=target.runs_past_faults, drops_tails=target.drops_tails
+        function,
+        runs_past_faults=target.runs_past_faults,
+        drops_tails=target.drops_tails,
+        is_checked=checked,
     )
     function = _unrolled(run(simplify, function, checked), target)
     if (split := run(split_local_arrays, function)) is not function:

@@ -32,10 +32,18 @@ _PROBE = """
 @compute @workgroup_size(16, 4)
 fn main(@builtin(local_invocation_index) thread: u32) {
     if thread == 0u { data[0] = fma(data[1], data[1], data[2]); data[1] = data[3] * data[3]; }
+    if thread < 4u {
+        let x = data[68u + 2u * thread];
+        let y = data[69u + 2u * thread];
+        data[68u + 2u * thread] = min(x, y);
+        data[69u + 2u * thread] = max(x, y);
+    }
     SUBGROUPS
 }
 """
 _PROBE_SUBGROUPS = "data[4u + thread] = f32(subgroupShuffle(thread, 31u));"
+# Pairs of floats, and what the probe's min and max must make of them.
+_PAIRS = np.float32([np.nan, 1, 1, np.nan, 0, -0.0, -0.0, 0]), np.float32([1] * 4 + [-0.0, 0] * 2)
 
 
 def find(api: str | None, index: int) -> Any:
@@ -78,7 +86,7 @@ def describe(device: Any) -> Adapter:
     info = device.adapter.info
     maker = f"{info['vendor']} {info['device']}".lower()
     subgroups = "subgroup" in device.features and any(name in maker for name in _FIXED_SUBGROUPS)
-    data = np.zeros(4 + 2 * WARP, np.float32)
+    data = np.concatenate([np.zeros(4 + 2 * WARP, np.float32), _PAIRS[0]])
     # The first product has a last bit that only a true fma keeps, and the second is subnormal.
     data[1:4] = 1 + 2.0**-13, -(1 + 2.0**-12), 2.0**-70
     usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
@@ -97,21 +105,22 @@ def describe(device: Any) -> Adapter:
     compute.dispatch_workgroups(1)
     compute.end()
     device.queue.submit([encoder.finish()])
-    data = np.frombuffer(device.queue.read_buffer(buffer), np.float32)
+    data, pairs = np.split(np.frombuffer(device.queue.read_buffer(buffer), np.float32), [-8])
     return Adapter(
         subgroups=subgroups and data[4:].tolist() == [WARP - 1] * WARP + [2 * WARP - 1] * WARP,
         float_atomics="shader-float32-atomic" in device.features,
         fuses=bool(data[0]) or "shader-f64" not in device.features,
         subnormals=bool(data[1]),
+        orders_floats=pairs.tobytes() == _PAIRS[1].tobytes() and "llvmpipe" not in maker,
         llvmpipe="llvmpipe" in maker,
         bindings=device.limits["max-storage-buffers-per-shader-stage"],
     )
 
 
-def shader_module(device: Any, wgsl: str) -> Any:
+def shader_module(device: Any, wgsl: str, clamps_indices: bool) -> Any:
     """Without the 64-bit count that wgpu adds to every loop, since ours have their own budget.
 
-    wgpu-py does not offer that choice, so this calls the native library. Indices stay clamped.
+    wgpu-py does not offer that choice, so this calls the native library.
     """
     from wgpu.backends.wgpu_native import _api as api
 
@@ -120,7 +129,7 @@ def shader_module(device: Any, wgsl: str) -> Any:
     text = {"data": code, "length": len(code) - 1}
     source = api.ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": text})
     descriptor = api.ffi.new("WGPUShaderModuleDescriptor *", [api.ffi.addressof(source, "chain")])
-    checks = api.lib.WGPUShaderRuntimeChecks_BoundsChecks
+    checks = api.lib.WGPUShaderRuntimeChecks_BoundsChecks if clamps_indices else 0
     module = api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
     return api.GPUShaderModule("", module, device)
 

@@ -95,7 +95,8 @@ class WgpuProgram(Program):
         ]
         layout = device.create_bind_group_layout(entries=entries)
         try:
-            stage = {"module": adapters.shader_module(device, wgsl.show(shader).text)}
+            text = wgsl.show(shader).text
+            stage = {"module": adapters.shader_module(device, text, shader.may_stray)}
             bindings = device.create_pipeline_layout(bind_group_layouts=[layout])
             background.entering_native_code()
             pipeline = device.create_compute_pipeline(layout=bindings, compute=stage)

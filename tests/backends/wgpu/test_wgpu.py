@@ -10,6 +10,8 @@ import pytest
 import kaio_nb
 from kaio_nb import LaunchError
 from kaio_nb.backends import devices
+from kaio_nb.passes.lowering import shader
+from kaio_nb.passes.lowering.shader.form import Adapter
 from kaio_nb.runtime.call import plan
 
 pytestmark = pytest.mark.parametrize("backend", ["wgpu"], indirect=True)
@@ -191,3 +193,18 @@ def test_auto_leaves_a_gpu_that_refuses_only_the_compiled_kernel(backend, monkey
     kernel.launch(o, 2**20, block=1, backend="auto")
     assert o[0] == 2**50 % 1000
     assert "not using wgpu: in k, line 2 computes in" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("body", "checked", "may_stray"),
+    [
+        ("o[i] = 1", True, False),
+        ("o[i] = 1", False, True),
+        ("o[o[i]] = 1", True, True),
+        ("while o[i] > 0: o[i] -= 2", True, True),
+    ],
+)
+def test_indices_are_clamped_unless_every_access_is_proved(backend, body, checked, may_stray):
+    kernel = kaio_nb.compile(f"def k(o):\n    i = global_idx.x\n    {body}")
+    call = plan(kernel, {"o": np.zeros(64, np.int32)}, 2, 32, backend, checked=checked)
+    assert shader.lower(call.load().program.function, Adapter()).may_stray == may_stray

@@ -76,6 +76,8 @@ def lower(
     body = remove_dead_code(replace(function, body=b.body())).body
     used = set(ir.buffers(body))
     bindings = [*plain.memory.bindings, StorageBinding(reports.buffer, (), written=True)]
+    # Threads run on after a fault or a stopped loop, and idle lanes compute too.
+    runs_on = reports.can_fault or bool(reports.iterations) or isinstance(control, Lockstep)
     return Shader(
         function.name,
         block,
@@ -84,4 +86,5 @@ def lower(
         frozenset({*plain.memory.atomic, reports.buffer, warps.votes}),
         body,
         "storage" if adapter.llvmpipe else "uniform",
+        runs_on or adapter.llvmpipe or not function.is_checked,
     )

@@ -4,8 +4,9 @@ Types       bool, and 32- and 64-bit numbers.
 ShaderMemory      One unchecked i32 index, into a variable of the access's own type.
 Exits       `Break` and `Continue` name the innermost `Block` or loop.
 Barriers    Every thread of the block reaches each one.
-Operations  Shift counts are in range, `min` and `max` are of integers, bits are counted in 32-bit
-            words, and a float that is cast to an integer fits it. There are three more:
+Operations  Shift counts are in range, bits are counted in 32-bit words, a float that is cast to an
+            integer fits it, and `min` and `max` are of integers unless the adapter orders floats.
+            There are three more:
             `opaque` gives its operand by a way that the driver cannot see through, and
             `subgroup_ballot` and `subgroup_shuffle` are the hardware's, with every lane present.
 """
@@ -48,6 +49,7 @@ class Adapter:
     float_atomics: bool = False
     fuses: bool = True  # its fma rounds once
     subnormals: bool = False  # it keeps those of f32, and does not take them as 0
+    orders_floats: bool = False  # its f32 min and max pass over a NaN, and put -0 below 0
     # Mesa's llvmpipe leaves long loops early without a word, and compiles uniforms in as constants.
     llvmpipe: bool = False
     bindings: int = 8
@@ -81,7 +83,10 @@ class StorageBinding:
 
 @dataclass(frozen=True)
 class Shader:
-    """The uniforms are binding 0, and `bindings` follow. `atomic` variables hold atomics."""
+    """The uniforms are binding 0, and `bindings` follow. `atomic` variables hold atomics.
+
+    One that `may_stray` needs WebGPU to keep its indices inside their arrays.
+    """
 
     name: str
     block: Dim3
@@ -90,6 +95,7 @@ class Shader:
     atomic: frozenset[ir.Buffer]
     body: ir.Body
     uniform_space: Literal["uniform", "storage"] = "uniform"
+    may_stray: bool = True
 
     def writes(self, binding: StorageBinding) -> bool:
         """Whether it is bound for writing, as atomics must be."""

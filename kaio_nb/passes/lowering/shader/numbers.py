@@ -155,6 +155,8 @@ class Numbers:
             return self.is_nan(args[0]) if name == "ne" else b.op("not", self.is_nan(args[0]))
         if name == "ne":
             return b.op("not", b.op("eq", *args))
+        if name in ("min", "max") and type is ir.F32 and self.adapter.orders_floats:
+            return b.op(name, *map(self.opaque, args))
         if name in ("min", "max"):
             x, y = (self.bits(arg, type) for arg in args)
             zeros = reinterpret(b, b.op("or" if name == "min" else "and", x, y), type)

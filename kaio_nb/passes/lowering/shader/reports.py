@@ -33,6 +33,7 @@ class Reports:
         self.can_fault = status.can_fault(self.sites)
         self.buffer = ir.Buffer("status", "global", ir.U32)
         self.failed, self.phase = ir.Slot(ir.BOOL, "failed"), ir.Slot(ir.U32, "phase")
+        self.is_stopped = ir.Slot(ir.BOOL, "stopped")
         # One count for each kind of loop, so that a loop whose threads stay together still does.
         self.iterations: dict[str, ir.Slot] = {}
 
@@ -124,11 +125,18 @@ class Reports:
             if leave_if_failed and self.can_fault:
                 with b.when(b.read(self.failed)):
                     b.emit(ir.Break(label, b.span))
-            taken = b.read(iterations)
-            with b.when(b.op("ge", taken, form.LOOP_BUDGET)):
-                self.stop(b.span.line)
+            b.write(iterations, taken := b.op("add", b.read(iterations), 1))
+            with b.when(b.op("gt", taken, form.LOOP_BUDGET)):
                 b.emit(ir.Break(label, b.span))
-            b.write(iterations, b.op("add", taken, 1))
+
+    def stop_if_spent(self, kind: str) -> None:
+        """After the loop, so that the driver can merge the budget's exit with the loop's own."""
+        b = self.b
+        with self.watching():
+            spent = b.op("gt", b.read(self.iterations[kind]), form.LOOP_BUDGET)
+            with b.when(b.op("and", spent, b.op("not", b.read(self.is_stopped)))):
+                b.write(self.is_stopped, ir.TRUE)
+                self.stop(b.span.line)
 
     def count_dispatch(self) -> None:
         """The first thread of each dispatch says that it ran."""

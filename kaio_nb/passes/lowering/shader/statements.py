@@ -104,6 +104,9 @@ class StatementLowering:
                 head = ir.map_operands(s, self.value)
                 assert isinstance(head, (ir.Loop, ir.For))
                 b.emit(replace(head, body=self.body(s.body, s)))
+                if is_unbounded(s):
+                    b.span = s.span
+                    reports.stop_if_spent(sync_kind(s.body))
             case _:
                 b.emit(ir.map_bodies(ir.map_operands(s, self.value), self.body))
 
