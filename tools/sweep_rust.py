@@ -91,7 +91,7 @@ def verdict(kernel: Kernel, scope: Mapping[str, object]) -> str:
 
 def verdicts(path: Path, scope: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     text = path.read_text(encoding="utf-8", errors="replace")
-    if not (names := _KERNEL.findall(text)):
+    if not (marks := list(_KERNEL.finditer(text))):
         return
     try:
         kernels, absent = (
@@ -100,8 +100,10 @@ def verdicts(path: Path, scope: Mapping[str, object]) -> Iterator[tuple[str, str
         )
     except kaio_nb.KernelError as error:
         kernels, absent = {}, f"{error.message} ({path.name}:{error.line})"
-    for name in names:
-        yield name, verdict(kernels[name], scope) if name in kernels else absent
+    by_line = {kernel.definition.span.line: kernel for kernel in kernels.values()}
+    for mark in marks:
+        kernel = by_line.get(text.count("\n", 0, mark.start(1)) + 1)
+        yield mark[1], verdict(kernel, scope) if kernel else absent
 
 
 def _files(folder: Path) -> list[Path]:
@@ -111,9 +113,10 @@ def _files(folder: Path) -> list[Path]:
 def sweep(folder: Path, options: argparse.Namespace, results: dict[str, str]) -> None:
     scope: dict[str, object] = {}
     for path in (path for include in options.includes for path in _files(include)):
-        if re.search(r"#\[(cube|ruda|derive\([^)]*(Cube|Hash))", text := path.read_text("utf-8")):
-            with contextlib.suppress(kaio_nb.KernelError):
-                scope |= load(text, scope, "rust", name=path.name)[0].helpers
+        # The mark makes it CubeCL's, so that the host's functions are left out.
+        text = path.read_text(encoding="utf-8", errors="replace") + "\n#[cube] fn _mark() {}"
+        with contextlib.suppress(kaio_nb.KernelError):
+            scope |= load(text, scope, "rust", name=path.name)[0].helpers
     reasons: Counter[str] = Counter()
     for path in _files(folder):
         for name, found in verdicts(path, scope):

@@ -179,12 +179,8 @@ class Arguments:
             given = TupleType(tuple(map(ConstValue, given.value)))
         if isinstance(given, TupleType) and not given.complex and not types.is_scalar(type):
             return self._compound(type, given, name, node, is_mutable)
-        found = (
-            "an array"
-            if isinstance(given, ArrayType)
-            else "a number"
-            if isinstance(given, ScalarType)
-            else "a tuple"
+        found = {ArrayType: "an array", ScalarType: "a number", TupleType: "a tuple"}.get(
+            given.__class__, "None"
         )
         raise node.error(f"{name} is declared as {types.show(type)}, but it was given {found}")
 

@@ -272,7 +272,8 @@ def _named(cx: Context, node: Node, generics: list[Type], what: str) -> Value:
     if own:
         return own
     if what != "function":
-        raise cx.unknown(node, what, [*cx.frame.names, *cx.dialect.constants])
+        hint = f"paste its `const`, or write {spelt}=... on the cell's line" * spelt.isupper()
+        raise cx.unknown(node, what, [*cx.frame.names, *cx.dialect.constants], hint)
     raise cx.unknown(node, what, _names(cx, None), PASTE_IT)
 
 

@@ -219,6 +219,7 @@ def _frozen(cx: Context, value: Value, node: Node) -> Value:
 
 def constant_array(cx: Context, value: Compound, node: Node) -> View:
     def data(part: Value) -> bytes:
+        cx.spend(node)
         if not places.is_numeric(part):
             return b"".join(map(data, places.values_in(cx, part, node)))
         lanes = [x for x in places.operands(cx, part) if isinstance(x, ir.Const)]

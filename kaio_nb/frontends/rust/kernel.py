@@ -33,7 +33,7 @@ from kaio_nb.frontends.rust.resolution import (
 from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.types import Inference, Type
 from kaio_nb.frontends.rust.values import UNIT, Value
-from kaio_nb.support.errors import CompileError, Dim3
+from kaio_nb.support.errors import CompileError, Dim3, LaunchError
 from kaio_nb.support.source import Source, Span
 
 _MAX_THREADS = 1024
@@ -179,7 +179,8 @@ def _declare(cx: Context, node: Node) -> Parameter:
         dtype = lane if isinstance(lane, ir.Scalar) else None
         if types.head(type) == "Tensor":
             return Parameter(name, span, "array", dtype, dense=True)
-        return Parameter(name, span, "array", dtype, 1, flat=True)
+        check = None if dtype else partial(_require_numbers, node)
+        return Parameter(name, span, "array", dtype, 1, flat=True, check_elements=check)
     if isinstance(scalar := types.bare(type), ir.Scalar):
         if getattr(type, "head", "") == "&mut":
             hint = f"to get a number back, take `&mut [{scalar}]` and write its first element"
@@ -193,6 +194,12 @@ def _declare(cx: Context, node: Node) -> Parameter:
             "it takes numbers such as u32, and slices such as &[f32] or &mut [f32]",
         )
     return Parameter(name, span, dense=True, adapt=adapt)
+
+
+def _require_numbers(parameter: Node, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c" or dtype.names:
+        message = f"{_name(parameter)} takes plain numbers, and not {dtype}"
+        raise LaunchError(message, parameter.span, "pass each part as an array of its own")
 
 
 def _hashable(value: object) -> object:

@@ -13,6 +13,7 @@ from kaio_nb.frontends.rust.context import Context
 from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.frontends.rust.types import Type
 from kaio_nb.frontends.rust.values import ONE, ZERO, Compound, Element, Number, Value, View
+from kaio_nb.support.errors import CompileError
 
 MAX_BYTES = {"shared": 48 * 1024, "local": 64 * 1024, "const": 64 * 1024}
 MAX_LANES = 64
@@ -34,7 +35,12 @@ def layout(cx: Context, type: Type) -> tuple[ir.Scalar, tuple[int, ...]]:
     if head not in ("array", "Vector", "Atomic"):
         return cx.inference.scalar(type), ()
     dtype, shape = layout(cx, args[0])
-    return dtype, shape if head == "Atomic" else (cx.inference.size(args[1]), *shape)
+    if head == "Atomic":
+        return dtype, shape
+    count = cx.inference.size(args[1])
+    if head == "Vector" and not 1 <= count <= MAX_LANES:
+        raise CompileError(f"a vector has 1 to {MAX_LANES} lanes, not {count}", cx.b.span)
+    return dtype, (count, *shape)
 
 
 def width(cx: Context, type: Type) -> int:

@@ -261,8 +261,9 @@ def impls(cx: Context, owner: Type) -> list[Item]:
 def trait_of(cx: Context, impl: Item) -> Item | None:
     if "trait" not in impl.node.fields:
         return None
-    with within(cx, impl, impl.node):
+    with contextlib.suppress(CompileError), within(cx, impl, impl.node):
         return type_item(cx, impl.node["trait"])
+    return None
 
 
 def members(cx: Context, owner: Type, key: str, trait: Node | None = None) -> list[Member]:

@@ -15,6 +15,7 @@ from kaio_nb.frontends.rust.resolution import type_of
 from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.values import UNIT, Enum, Ref, Value, describe, number
 
+_MOST_NESTED_ARMS = 8  # more follow each other, and leave by a jump
 _IGNORED = ("inner_attribute_item", "empty_statement", "label", *ITEMS)
 
 
@@ -171,7 +172,21 @@ def _match(cx: Context, node: Node) -> Value:
         pattern, value = arm["pattern"], arm["value"]
         guard, run = pattern.fields.get("condition"), partial(cx.lower, value)
         arms += [(option, guard, run, value) for option in _alternatives(pattern.children[0])]
-    return _arms(cx, cx.place(node["value"]), arms, node, None)
+    ref = cx.place(node["value"])
+
+    def one_by_one(region: Region) -> Value:
+        def leaving(arm: Arm, place: Node) -> Value:
+            control.leave(cx, region, arm(), place)
+            raise Exited
+
+        for pattern, guard, arm, place in arms[:-1]:
+            option = pattern, guard, partial(leaving, arm, place), place
+            _arms(cx, ref, [option], node, (lambda: UNIT, node))
+        return _arms(cx, ref, arms[-1:], node, None)
+
+    if len(arms) > _MOST_NESTED_ARMS:
+        return control.exitable(cx, node, one_by_one)
+    return _arms(cx, ref, arms, node, None)
 
 
 def _arms(

@@ -43,6 +43,7 @@ class Applied:
 
 Type = ir.Scalar | Unknown | Applied | int
 
+_MAX_PARTS = 2000
 ANY = Applied("_")
 UNIT = Applied("tuple")
 # There is no borrow checker, so these agree with what they hold.
@@ -254,9 +255,12 @@ def _admits(kind: Kind, type: Type) -> bool:
 
 
 def _occurs(variable: Unknown, type: Type) -> bool:
-    type = resolve(type)
-    inner = type.args if isinstance(type, Applied) else ()
-    return type is variable or any(_occurs(variable, arg) for arg in inner)
+    parts = [resolve(type)]
+    for part in parts:
+        parts += map(resolve, part.args) if isinstance(part, Applied) else ()
+        if len(parts) > _MAX_PARTS:
+            raise RecursionError  # a type that doubles at each step
+    return any(part is variable for part in parts)
 
 
 def _opened(type: Type, site: Site | None = None, key: tuple[Hashable, ...] = ()) -> Type:

@@ -294,6 +294,11 @@ def test_a_bad_argument(plan, words):
         kaio_nb.compile(STEPS).launch(plan, block=4)
 
 
+def test_a_generic_array_is_not_complex():
+    with pytest.raises(KernelError, match="x takes plain numbers, and not complex64"):
+        kaio_nb.compile(AXPY["slices"]).launch(digits(4, dtype="c8"), digits(8), 2)
+
+
 def test_comptime_code_runs_in_the_compiler(backend):
     items = """#[derive(Clone, Hash)] struct Tiling { sizes: [u32; 2], name: String }
     const fn levels(mut n: u32) -> u32 { let mut k = 0; while n > 1 { n /= 2; k += 1; } k }"""

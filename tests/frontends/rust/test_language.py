@@ -48,3 +48,12 @@ def test_the_debugger_stops_in_a_method_and_shows_only_its_variables():
     assert (debugger.block, stop.line) == (1, 5)
     assert stop.variables["inner"].tolist() == [12, 15, 18, 21] and "i" not in stop.variables
     assert debugger[-1].variables["scale.by"][0] == 3 and "inner" not in debugger[-1].variables
+
+
+def test_a_match_may_be_a_long_table():
+    arms = "".join(f"{n} if y[0] < 9 => {n * n % 251}," for n in range(400))
+    source = f"fn k(y: &mut [u32], n: u32) {{ y[0] = match n {{ {arms} _ => 300 }}; }}"
+    y, table = np.zeros(1, "u4"), kaio_nb.compile(source)
+    for n, expected in ((2, 4), (399, 399**2 % 251), (2, 300)):
+        table.launch(y, n, block=1, backend="sim")
+        assert y[0] == expected

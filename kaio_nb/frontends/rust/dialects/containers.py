@@ -46,7 +46,7 @@ def _allocated(space: ir.Space, *counts: int, lined: int = 0) -> Builtin:
         element = _element_type(call)
         if len(call.args) == lined:
             lane = types.lane(element) if types.head(element) == "Vector" else element
-            element = types.vector(lane, vectors.lane_count(call, 1))
+            element = types.vector(lane, call.count(1))
         view = memory.allocate(call.cx, space, element, call.count(0), call.node)
         return std.reference(replace(view, is_array=False))
 
@@ -121,10 +121,11 @@ def _revectored(call: Call) -> Value:
     call.expect(1 + (call.name == "with_line_size"))
     size: Type = old
     if call.name.startswith("with"):
-        size = vectors.lane_count(call, 1) if call.args[1:] else call.unknown("size")
+        size = call.count(1) if call.args[1:] else call.unknown("size")
     if view.outer or types.head(view.element) == "array":
         raise call.node.error(f"{call.name} takes a slice of numbers or vectors")
-    new = cx.inference.size(size)
+    element = types.vector(types.lane(view.element), size)
+    new = memory.width(cx, element)
     if old % new:
         text = (
             f"{view.name} starts ",
@@ -133,7 +134,6 @@ def _revectored(call: Call) -> Value:
         )
         cx.check("misaligned", b.op("eq", b.op("rem", view.offset, new), 0), text)
     length = view.length if old == new else b.op("quot", b.op("mul", view.length, old), new)
-    element = types.vector(types.lane(view.element), size)
     return replace(call.ref(0), place=replace(view, element=element, length=length, is_array=False))
 
 

@@ -167,6 +167,7 @@ def _power(kind: str) -> Builtin:
 
         call.expect(2)
         call.alike(1, kind)
+        call.cx.inference.unify(call.args[1][0].type, ir.I32 if kind == "float" else ir.U32)
         lanes, exponent = operators.paired(call.cx, *call.args)
         if not exponent.is_int:
             raise call.args[1][1].error(f"expected an integer, found {exponent}")

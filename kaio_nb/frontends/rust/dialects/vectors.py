@@ -69,17 +69,9 @@ def _from_int(call: Call) -> Value:
 def _empty(call: Call) -> Value:
     call.expect(0, 1)
     type = _own_type(call)
-    if call.args and not call.cx.inference.unify(
-        type, types.vector(types.ANY, lane_count(call, 0))
-    ):
+    if call.args and not call.cx.inference.unify(type, types.vector(types.ANY, call.count(0))):
         raise call.node.error(f"expected {types.show(type)}, found {call.count(0)} lanes")
     return maths.filled(call, lambda scalar: ir.const(scalar, 0))
-
-
-def lane_count(call: Call, at: int) -> int:
-    if not 1 <= (count := call.count(at)) <= memory.MAX_LANES:
-        raise call.args[at][1].error(f"a vector has 1 to {memory.MAX_LANES} lanes, not {count}")
-    return count
 
 
 def _fill(call: Call) -> Value:
