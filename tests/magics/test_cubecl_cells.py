@@ -33,6 +33,12 @@ def test_an_array_in_a_dataclass_is_written_and_the_class_is_kept(nb):
     np.testing.assert_array_equal(nb.names["y"], 8 * X)
 
 
+def test_a_kernel_calls_one_from_an_earlier_cell(nb):
+    nb.run("%%kernel --block 1\n#[cube(launch)] fn bump(y: &mut [f32]) { y[0] += 1.0; }")
+    nb.run("%%kernel --block 1\n#[cube(launch)] fn twice(y: &mut [f32]) { bump(y); bump(y); }")
+    assert nb.names["y"][0] == 4
+
+
 def test_a_repeated_launch_sees_each_new_value(nb):
     nb.run("""%%kernel
         #[cube(launch)] fn fill(

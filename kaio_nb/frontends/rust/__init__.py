@@ -52,7 +52,10 @@ def parse(
     kernels: dict[str, RustKernel] = {}
     for item in dict.fromkeys(chosen):
         if item.name in kernels:
-            raise item.node["name"].error(f"there are two kernels called `{item.name}`")
+            notes.append(
+                f"line {item.node.span.line} was skipped: `{item.name}` is a kernel already"
+            )
+            continue
         is_kaio = not is_cube or item.node.attribute("gpu_kernel")
         dialect = kaio.DIALECT if is_kaio else cubecl.DIALECT
         kernels[item.name] = RustKernel(item, marks.get(item), dialect, scope, constants)

@@ -32,6 +32,7 @@ from kaio_nb.frontends.rust.values import ONE, Compound, Number, Ref, Text, Valu
 from kaio_nb.support.errors import LaunchError
 
 _MAX_DEPTH = 16
+_KINDS = {ArrayType: "an array", ScalarType: "a number", TupleType: "a tuple"}
 
 
 class Adapted(tuple[object, ...]):
@@ -179,43 +180,32 @@ class Arguments:
             given = TupleType(tuple(map(ConstValue, given.value)))
         if isinstance(given, TupleType) and not given.complex and not types.is_scalar(type):
             return self._compound(type, given, name, node, is_mutable)
-        found = {ArrayType: "an array", ScalarType: "a number", TupleType: "a tuple"}.get(
-            given.__class__, "None"
-        )
+        found = _KINDS.get(given.__class__, "None")
         raise node.error(f"{name} is declared as {types.show(type)}, but it was given {found}")
 
     def _compound(
         self, type: Type, given: TupleType, name: str, node: Node, is_mutable: bool
     ) -> Value:
         cx, head = self.cx, types.head(type)
-        type = (
-            types.instantiate(types.bare(type), cx.frame.site, name)
-            if is_open(type)
-            else types.bare(type)
-        )
+        type, args = types.bare(type), types.arguments(type)
+        if isinstance(head, Item) and types.ANY in args:
+            type = types.instantiate(type, cx.frame.site, name)
         items, variant = list(zip(given.names(name), given.items, strict=True)), None
         if isinstance(head, Item) and head.kind == "enum":
             variant = head.variants.index(getattr(items.pop(0)[1], "value", ""))
-        wanted = (
-            [*types.arguments(type)]
-            if head == "tuple"
-            else [*types.arguments(type)[:1]] * len(items)
-        )
+        wanted = list(args if head == "tuple" else args[:1] * len(items))
         if isinstance(head, Item):
             wanted = field_types(cx, type, variant)
-        if len(wanted) != len(items) or (
-            head not in ("tuple", "Sequence", "array", "slice", "Vector")
-            and not isinstance(head, Item)
-        ):
-            raise node.error(f"{name} is declared as {types.show(type)}, but it was given a tuple")
+        fits = isinstance(head, Item) or head in ("tuple", "Sequence", "slice")
+        if head in ("array", "Vector"):
+            fits = cx.inference.unify(args[1], len(items))
+        if not fits or len(wanted) != len(items):
+            shown = f"{name} is declared as {types.show(type)}"
+            raise node.error(f"{shown}, but it was given {len(items)} items")
         parts = tuple(
             self.value(part, item, path, node, is_mutable)
             for part, (path, item) in zip(wanted, items, strict=True)
         )
-        if head in ("array", "Vector") and not cx.inference.unify(
-            types.arguments(type)[1], len(parts)
-        ):
-            raise node.error(f"{name} is a {types.show(type)}, but it was given {len(parts)} items")
         return Compound(type, parts) if variant is None else storage.variant(type, variant, *parts)
 
     def _constant(self, type: Type, value: object, name: str, node: Node) -> Value:
@@ -278,8 +268,3 @@ class Arguments:
             self.cx.inference.unify(args[1], lanes := self.lanes(name))
             return types.vector(args[0], lanes)
         return types.instantiate(type, self.cx.frame.site, (name, "element"))
-
-
-def is_open(type: Type) -> bool:
-    """A struct or an enum may have had its arguments left out."""
-    return isinstance(types.head(type), Item) and types.ANY in types.arguments(type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +40,10 @@ from kaio_nb.frontends.rust.values import (
     Value,
     describe,
     number,
+)
+
+_STANDARD = re.compile(
+    r"(cubecl|ruda|kaio)\w*|std|core|cmp|mem|array|num_traits|prelude|frontend|dsl|cmma|library"
 )
 
 
@@ -253,17 +258,17 @@ def _named(cx: Context, node: Node, generics: list[Type], what: str) -> Value:
     keys = [spelt, f"number::{spelt}"]
     if prefix and not module:
         keys.insert(0, f"{split(prefix)[1].text}::{spelt}")
-    own = None if spelt.isupper() else builtin(cx, keys, generics)
-    is_foreign = prefix and not module and not node.text.startswith(("crate", "self", "super"))
-    if isinstance(found, Item) and not (own and is_foreign):
+    first, *rest = re.findall(r"\w+", node.text.partition("<")[0]) or [name.text]
+    imports = (space.imports.get(first) for space in cx.frame.namespace.chain())
+    route = [*next(filter(None, imports), [first]), *rest][:-1]
+    # What comes from a module of the user's own is no built-in, even if it has the name of one.
+    is_standard = any(_STANDARD.fullmatch(word) for word in route)
+    may_be_built_in = not spelt.isupper() and (is_standard or not route)
+    own = builtin(cx, keys, generics) if may_be_built_in else None
+    if isinstance(found, Item) and not (own and is_standard and not module):
         return Function(partial(functions.inline, cx, found, generics))
     if spelt in cx.dialect.constants:
         return cx.dialect.constants[spelt](cx)
-    route = [
-        word
-        for space in cx.frame.namespace.chain()
-        for word in space.imports.get(node.text.split("::")[0], ())
-    ]
     for type in (ir.SCALARS[word] for word in route if word in ir.SCALARS):
         if value := associated(cx, type, name.word(spelt), generics):  # as in `use f32::consts::PI`
             return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -193,6 +194,8 @@ class Outside:
         found = self._seen[key] = self.scope.get(key)
         if is_number(found):
             self.constants[key] = found
+        elif kernel := inspect.getattr_static(found, "definition", None):  # it may be called too
+            found = inspect.getattr_static(kernel, "item", None)
         return found if isinstance(found, Item) or is_number(found) else None
 
     def impls(self) -> list[Item]:

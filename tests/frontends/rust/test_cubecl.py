@@ -202,12 +202,13 @@ def test_the_checker_speaks_the_dialect():
     assert advice == "sync_cube()" and not mended.check(y, block=64).findings
 
 
+@pytest.mark.sweep("wgpu")
 @pytest.mark.parametrize(
     ("m", "n", "k", "factors", "total", "layout"),
     [
         (16, 16, 16, "f2", "f4", "ColMajor"),
         (8, 8, 8, "f2", "f2", "RowMajor"),
-        pytest.param(32, 8, 16, "i1", "i4", "RowMajor", marks=pytest.mark.sweep),
+        pytest.param(32, 8, 16, "i1", "i4", "RowMajor", marks=pytest.mark.sweep("sim", "cpu")),
     ],
 )
 def test_cooperative_matrices(backend, m, n, k, factors, total, layout):
@@ -396,6 +397,7 @@ def test_debug_print(backend, capsys):
         ("let v = Vector::<f32, Const<2>>::new(1.0) + Vector::<f32, Const<4>>::new(1.0);",
          "different sizes: 2 and 4"),
         ("if Vector::<u32, Const<2>>::new(n) > Vector::new(1) {}", "select_many"),
+        ("use crate::special::erf; y[0] = erf(x[0]);", "no function called `erf`"),
         ("match n { LIMIT => {} _ => {} }", "no variable called `LIMIT`"),
     ],
     ids=lambda value: value[:30],

@@ -20,6 +20,7 @@ def results(call, backend):
     return dict(zip(CASES, y.tolist(), strict=True))
 
 
+@pytest.mark.sweep("wgpu")
 def test_at_run_time(backend):
     assert len(CASES) == SOURCE.count("fn case_")
     assert results("{}(one)", backend) == CASES

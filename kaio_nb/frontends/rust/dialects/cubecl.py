@@ -148,9 +148,7 @@ TYPES: dict[str, ir.Scalar | tuple[str, int] | None] = {
     "Matrix": ("Matrix", 2),
     "InputScalar": ("_", 0),
 }
-_RENAMED = {
-    "inverse_sqrt": "rsqrt", "log1p": "log1p", "expm1": "expm1",
-}  # fmt: skip
+_RENAMED = {"inverse_sqrt": "rsqrt", "log1p": "log1p", "expm1": "expm1"}
 FUNCTIONS: dict[str, Builtin] = {
     **kaio.FUNCTIONS,
     **vectors.FUNCTIONS,
