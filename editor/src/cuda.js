@@ -10,6 +10,8 @@ const QUALIFIER =
 const ATTRIBUTE = /\b__(?:launch_bounds|align|cluster_dims|maxnreg)__\b/;
 const BUILT_IN = /\b(?:threadIdx|blockIdx|blockDim|gridDim|warpSize|atomic[A-Z]\w*|__[a-z]\w*)\b/;
 
+const BEFORE_COMMENT = /^(?:"(?:[^"\\]|\\.)*"|[^"])*?(?=\/\/)/;
+
 const NOT_CPP = new RegExp(`${QUALIFIER.source}|${ATTRIBUTE.source} *\\([^()\\n]*\\)`, "g");
 const WORDS = new RegExp(`(${QUALIFIER.source}|${ATTRIBUTE.source})|${BUILT_IN.source}`, "g");
 
@@ -29,7 +31,16 @@ function decorate({ state, viewport }) {
       marks.push(Decoration.mark({ class: style }).range(from, from + found[0].length));
     }
   }
-  return Decoration.set(marks);
+  // The grammar takes all the rest of a directive's line as one token.
+  const comment = highlightingFor(state, [tags.comment]);
+  const enter = ({ name, from, to }) => {
+    const code = name === "PreprocArg" && BEFORE_COMMENT.exec(state.sliceDoc(from, to));
+    if (code && comment) {
+      marks.push(Decoration.mark({ class: comment }).range(from + code[0].length, to));
+    }
+  };
+  syntaxTree(state).iterate({ ...viewport, enter });
+  return Decoration.set(marks, true);
 }
 
 // The highest precedence makes the innermost element, whose colour is the one that shows.

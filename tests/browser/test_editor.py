@@ -275,3 +275,8 @@ def test_a_wheel_built_without_node_brings_the_extension_to_notebook_7(page, tmp
         run(lab, page, 1)
         run(lab, page, 2)
         expect(page.locator(".kaio-underline")).to_have_text(["y[i + 1]", "y[i]"])
+
+
+def test_a_comment_after_a_directive_is_coloured(lab, page):
+    lab.open(page, "macro", notebook('%%cuda\n#define URL "a//b"  // where it is\nint main() {}'))
+    has_colour(editor(page).get_by_text("// where it is", exact=True), "comment")
