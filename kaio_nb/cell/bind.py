@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -81,6 +82,8 @@ class Bindings:
             number = self.given.get(parameter.pair, self._variable(parameter.pair))
             if isinstance(number, _COMPLEX):
                 parts |= {parameter.name: number.real, parameters[at + 1].name: number.imag}
+            elif "[" in parameter.name and (part := self._part(parameter.name)) is not NO_DEFAULT:
+                parts[parameter.name] = part
         given, arguments = parts | self.given, {}
         for p in parameters:
             value = given[p.name] if p.name in given else self._variable(p.name, p.default)
@@ -96,7 +99,8 @@ class Bindings:
         parameters = [parameter for kernel in kernels for parameter in kernel.parameters]
         known = [*(p.name for p in parameters), *used]
         pairs = [p.pair for p in parameters if isinstance(self.given.get(p.pair), _COMPLEX)]
-        for name in (name for name in options.bindings if name not in (*known, *pairs)):
+        wholes = [*pairs, *(whole_name(p.name) for p in parameters)]
+        for name in (name for name in options.bindings if name not in (*known, *wholes)):
             others = outside_names(self.module.source.text, self.module.language)
             if name in others | words(options.entry) or normal(name) in self._in_the_shape():
                 continue
@@ -149,6 +153,14 @@ class Bindings:
         value = self.scope.get(normal(name), default)
         return default if value is self._shell.hidden.get(normal(name), NO_DEFAULT) else value
 
+    def _part(self, name: str) -> object:
+        """In our own PTX, each item of a tuple or a complex number is a parameter, as in `p[1]`."""
+        value = self.given.get(whole := whole_name(name), self._variable(whole))
+        for index in map(int, re.findall(r"\[(\d+)\]", name)):
+            items = (value.real, value.imag) if isinstance(value, _COMPLEX) else value
+            value = items[index] if isinstance(items, tuple) and index < len(items) else NO_DEFAULT
+        return value
+
     def _in_the_shape(self) -> set[str]:
         return self.options.shape_names() - vars(self.options).keys()
 
@@ -172,7 +184,12 @@ def load(
 
 def passed_names(kernel: Specialiser) -> list[str]:
     """The parameters that are not compiled in."""
-    return [parameter.name for parameter in kernel.parameters if parameter.kind != "const"]
+    return [whole_name(p.name) for p in kernel.parameters if p.kind != "const"]
+
+
+def whole_name(name: str) -> str:
+    """That of the tuple, for an item such as `p[1]`."""
+    return name.partition("[")[0]
 
 
 def refuse_copied_arguments(call: Call, sites: CallSites) -> None:

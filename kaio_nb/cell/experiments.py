@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -397,7 +397,8 @@ class Experiments:
             module.source.text, self._scope, module.language, entry, constants, module.source.name
         )
         module.hosted()
-        return kernels[entry] if entry and kernel.name not in kernels else kernels[kernel.name]
+        own = kernels[entry] if entry and kernel.name not in kernels else kernels[kernel.name]
+        return cast(Kernel, own.varied_as(kernel))
 
 
 def _report(call: Call) -> Report:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaio_nb.api import Kernel
 from kaio_nb.arrays.interop import Array
-from kaio_nb.cell.bind import Bindings, expressions_of, passed_names
+from kaio_nb.cell.bind import Bindings, expressions_of, passed_names, whole_name
 from kaio_nb.cell.host import RAN_FIRST, looks_at
 from kaio_nb.cell.line import normal
 from kaio_nb.cell.owners import Owner, arrays_among
@@ -209,7 +209,7 @@ def ptx_cell(options: Options, kernel: Specialiser, listing: Listing) -> str:
 def _planned(
     call: Call, options: Options, bound: Bindings, notes: list[str], tuning: Tuning | None = None
 ) -> Planned:
-    passed = {*call.arguments, *(parameter.pair for parameter in call.kernel.parameters)}
+    passed = {*map(whole_name, call.arguments), *(p.pair for p in call.kernel.parameters)}
     constants = {name: value for name, value in bound.given.items() if name not in passed}
     notes = [*bound.module.notes, *notes]
     return Planned(call, options, {**constants, **call.constants}, notes, tuning)

@@ -121,7 +121,8 @@ def convert(parameter: Parameter, value: object) -> Array | Scalar | Scalars | C
     if array is not None and array is not value:
         require_unmasked(value, parameter.name, parameter.span)
     if array is not None and parameter.kind in ("any", "array"):
-        if parameter.flat and (parameter.dtype is None or parameter.check_elements):
+        is_checked = parameter.check_elements and (parameter.flat or parameter.dense)
+        if is_checked or (parameter.flat and parameter.dtype is None):
             array = _as_numbers(parameter, array)
         _check_dtype(parameter, array.dtype, value)
         _check_rank(parameter, array)

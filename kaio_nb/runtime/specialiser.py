@@ -73,6 +73,13 @@ class Specialiser:
     def with_scratch(self, scratch: tuple[Parameter, ...]) -> Specialiser:
         return self._variant(Variant(self.definition, (None,) * len(self.parameters), scratch))
 
+    def varied_as(self, other: Specialiser) -> Specialiser:
+        """With the parameters that planning gave another kernel of the same source."""
+        if other._origin is None:
+            return self
+        kernel = self.varied_as(other._origin[0])
+        return kernel._variant(replace(other._origin[1], definition=kernel.definition))
+
     def _variant(self, definition: Variant) -> Specialiser:
         key = definition.trees, len(definition.scratch)
         if (kernel := self._variants.get(key)) is None:

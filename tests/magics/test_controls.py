@@ -170,6 +170,25 @@ def test_the_ptx_to_edit_is_what_was_shown_and_still_faults_and_prints(nb, capsy
     assert "emit('ptx')" in nb.attempt(unreadable).error.hint
 
 
+@pytest.mark.parametrize(
+    ("given", "value", "expected"),
+    [
+        ("(1,2.5)", "p[0] + p[1]", 3.5),
+        ("((x,2),3.)", "p[0][0][5] * p[0][1] + p[1]", 13),
+        ("2+3j", "p.imag", 3),
+        ("np.full(2,4j)", "p[1].imag", 4),
+        ("np.array([(1,6.5)],'i4,f8')", "p[0].f1", 6.5),
+        ("7", "p; cuda.cg.this_grid().sync()", 7),
+    ],
+)
+def test_the_ptx_to_edit_takes_the_arguments_that_the_kernel_took(nb, given, value, expected):
+    nb.run("from kaio_nb import cuda")
+    nb.run(f"%%kernel p={given} --grid 4 --block 250\ndef k(p, y):\n    y[global_idx.x] = {value}")
+    nb.run("y[:] = 0")
+    nb.run(ptx_cell(nb.controls))
+    np.testing.assert_array_equal(nb.names["y"], expected)
+
+
 def test_a_scalar_has_a_control_and_its_line_gives_the_same(nb):
     nb.saxpy()
     nb.controls.numbers["a"].value = "a + 1"

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import cast
+from functools import cached_property, partial
+from typing import Any, cast
+
+import numpy as np
 
 from kaio_nb import ir
 from kaio_nb.frontends.protocol import (
@@ -30,11 +32,13 @@ from kaio_nb.frontends.ptx.definition import (
     require_narrow_warps,
     storage_parameters,
 )
+from kaio_nb.frontends.ptx.inlining import GRID_BARRIER
 from kaio_nb.frontends.ptx.names import parameter_name, plain_name
 from kaio_nb.frontends.ptx.parser import parse_program
 from kaio_nb.frontends.ptx.syntax import Variable
 from kaio_nb.frontends.ptx.translation import Argument, EntryArguments, Translation
 from kaio_nb.frontends.ptx.variables import VariableValues
+from kaio_nb.frontends.records import word_of
 from kaio_nb.support.errors import CompileError, LaunchError
 from kaio_nb.support.source import Source, Span
 
@@ -147,7 +151,19 @@ class SignedKernel:
             return Parameter(argument.name, self.span, "scalar", argument.dtype)
         rank = len(argument.strides)
         dense = argument.strides[-1:] == (1,)
-        return Parameter(argument.name, self.span, "array", argument.dtype, rank, dense=dense)
+        array = Parameter(argument.name, self.span, "array", argument.dtype, rank, dense=dense)
+        if (argument.name, argument.dtype) == (GRID_BARRIER, ir.U64):
+            zero = np.zeros(1, np.uint64)
+            return replace(array, default=zero, is_scratch=True, is_grid_barrier=True)
+        return replace(array, check_elements=partial(self._check_elements, argument))
+
+    def _check_elements(self, stated: signature.Array, given: np.dtype[Any]) -> None:
+        """The last axis may be the two parts of complex numbers, or the words of records."""
+        is_row = given.kind != "c" or len(stated.strides) > 1
+        is_word = not given.names or stated.dtype is word_of(given)
+        if not (is_row and is_word):
+            message = f"this PTX takes {stated.name} as {stated.dtype}, but the array is {given}"
+            raise LaunchError(message, self.span, "emit it again, with this array as the example")
 
     def parameters(self, constants: Mapping[str, object]) -> tuple[Parameter, ...]:
         return self._parameters
