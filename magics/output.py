@@ -16,13 +16,13 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from kaio_nb.widgets import VIEWS
-from kaio_nb.widgets.findings import finding_html, moment_html, report_html
+from kaio_nb.widgets.findings import exported, finding_html, moment_html, report_html
 from kaio_nb.widgets.markup import ASLEEP, aside_html, card, note_html, prose_html, saved_html
 from kaio_nb.widgets.panel import draw_ahead, export_text, panel_html, summary_text, terminal_panel
 from kaio_nb.widgets.prints import ends_of, is_long, prints_html
 
 from kaio_nb import backends
-from kaio_nb.cell.debugging import Replay, stopped_at
+from kaio_nb.cell.debugging import Replay, breakpoints, stopped_at
 from kaio_nb.cell.experiments import Experiments
 from kaio_nb.cell.plan import Compiled
 from kaio_nb.cell.record import MIME, NOT_COMPARED, PRINTED, VERSION, Record, findings_record
@@ -102,7 +102,7 @@ class IPythonShell:
         text = view.result.report()
         if self.is_rich:
             marks = self._underlines(view.result.findings)
-            html = saved_html(program_html(view), text)
+            html = saved_html(program_html(view), exported(text, view.result.findings))
             self._publish(text, {"text/html": html, MIME: record}, marks)
         else:
             print(text)
@@ -132,7 +132,7 @@ class IPythonShell:
         if not self.is_rich:
             print(text)
             return
-        html = saved_html(card(report_html(report, name)), text)
+        html = saved_html(card(report_html(report, name)), exported(text, report.stops))
         data = {"text/html": html, MIME: check_record(call, report) | {"report": True}}
         self._publish(text, data, self._underlines(report.findings))
         if report.stops:
@@ -161,11 +161,10 @@ class IPythonShell:
         is_fault = isinstance(error, KernelError)
         if self.is_rich:
             html = moment_html(finding) if is_fault else finding_html(finding)
-            html = saved_html(
-                card(html, note_html(_PLAYED_AGAIN)), text := "" if is_fault else str(finding)
-            )
+            text = "" if is_fault else str(finding)
+            html = saved_html(card(html, note_html(_PLAYED_AGAIN)), exported(text, [finding]))
             self._publish(text, {"text/html": html}, NOT_COMPARED)
-            self.offer_debugger(call, [finding])()
+            self.offer_debugger(call, [finding, *breakpoints(call)])()
         elif not is_fault:
             print(finding)
 
@@ -193,8 +192,10 @@ class IPythonShell:
         if self.is_rich:
             record = {"version": VERSION, "kernel": verdict.kernel, "verdict": verdict.state}
             record["reason"] = str(verdict)
-            html = saved_html(verdict_html(verdict, explained, self._views), str(verdict))
-            marks = self._underlines(verdict.last.report.findings if verdict.last.report else ())
+            findings = verdict.last.report.findings if verdict.last.report else ()
+            plain = exported(str(verdict), findings)
+            html = saved_html(verdict_html(verdict, explained, self._views), plain)
+            marks = self._underlines(findings)
             self._publish(str(verdict), {"text/html": html, MIME: record}, marks)
         elif explained:
             print(verdict)

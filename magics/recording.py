@@ -88,9 +88,8 @@ class Watcher:
     def _publish(self, record: dict[str, Any], is_quiet: bool) -> None:
         """It takes no room on the page, unless something is left out."""
         text = "\n".join(f"nbval leaves out {line}." for line in record["left_out"])
-        html = (
-            "" if is_quiet else aside_html(text.replace("nbval", "nbval, the notebook tester,", 1))
-        )
+        said = text.replace("nbval leaves out", "nbval does not compare")
+        html = "" if is_quiet else aside_html(said.replace("nbval", "nbval, a notebook tester,", 1))
         self.shell.display_pub.publish({"text/plain": text, "text/html": html, MIME: record}, {})
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING
 
-from .markup import note_html, prose_html, table_html, warning_html
+from .markup import HINT, note_html, prose_html, table_html, warning_html
 from .pictures.drawing import plural
 
 if TYPE_CHECKING:
     from kaio_nb.checker import Finding, Report
     from kaio_nb.checker.report import Scene
 
+_EXPORT_COLUMNS = 90
 ALL_CLEAR = "<b class=kn-good>✓ No races or bad indices found.</b>"
 _MEANT = "The check cannot tell whether the result is the one that you meant."
 _DEPTH = "In depth means step by step, which also finds unset values and gives the pictures."
@@ -51,6 +54,21 @@ def scenes_html(scenes: Sequence[Scene]) -> str:
         return f"<div>{title}{lines}{table_html(rows[0], rows[1:]) if rows else ''}{outcome}</div>"
 
     return f"<div class=kn-scenes>{''.join(map(one, scenes))}</div>" if scenes else ""
+
+
+def exported(text: str, findings: Sequence[Finding]) -> str:
+    """`text`, with its findings' scenes. An exported page would cut their long lines mid-word."""
+    fill = partial(textwrap.fill, width=_EXPORT_COLUMNS, break_on_hyphens=False)
+    for finding in findings:
+        first, *rest = str(finding).split("\n")
+        lines = [fill(first)]
+        lines += (fill(t, subsequent_indent=" " * 8) if t.startswith(HINT) else t for t in rest)
+        for scene in finding.scenes:
+            lines += ["", f"  {scene.title}:"] if scene.title else [""]
+            said = filter(None, (*scene.actions, scene.outcome))
+            lines += (textwrap.indent(fill(t, width=_EXPORT_COLUMNS - 4), "    ") for t in said)
+        text = text.replace(str(finding), "\n".join(lines))
+    return text
 
 
 def findings_html(report: Report) -> str:

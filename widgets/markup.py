@@ -10,6 +10,8 @@ from importlib.resources import files
 from urllib.parse import quote
 
 ASLEEP = "Run the cell to use the controls."
+HINT = "  hint: "
+_EXCERPT = re.compile(r" *\d* \|")
 _UNSAFE = frozenset('<>#&"\\$`{}')
 _BEYOND_ASCII = re.compile(r"[^ -~]")
 
@@ -47,7 +49,11 @@ def saved_html(html: str, plain: str) -> str:
 def warning_html(text: str, mark: str = "⚠") -> str:
     """The first line is prose. Any others are an excerpt of source, and keep their spacing."""
     first, _, rest = text.partition("\n")
-    excerpt = f"<pre>{escape(rest)}</pre>" if rest else ""
+    rows = (
+        f"<span class=kn-excerpt>{escape(row)}</span>" if _EXCERPT.match(row) else escape(row)
+        for row in rest.split("\n")
+    )
+    excerpt = "<pre>" + "\n".join(rows) + "</pre>" if rest else ""
     return f"<div class=kn-warning><b>{mark}</b> {prose_html(first)}{excerpt}</div>"
 
 

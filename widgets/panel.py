@@ -13,7 +13,7 @@ from kaio_nb.runtime import shape
 from kaio_nb.support.source import Source
 
 from . import VIEWS
-from .findings import findings_html, outcome_html
+from .findings import exported, findings_html, outcome_html
 from .highlight import terminal_text
 from .listing import MAX_LINES, abridged, code_html
 from .markup import card, note_html, prose_html, warning_html
@@ -151,7 +151,8 @@ def summary_text(run: Run) -> str:
 
 def export_text(run: Run) -> str:
     """All of a panel that text can hold, in its order."""
-    parts = [str(run.report)] if run.report and not run.is_judged else []
+    report = None if run.is_judged else run.report
+    parts = [exported(str(report), report.stops)] if report else []
     parts += run.warnings
     parts += [f"{r.name}: {describe(r.array)} = {table_text(r.array)}" for r in run.results]
     about = f"{launch_text(run.launch)}, {_ran(run.launch)}" if run.launch else run.status

@@ -59,6 +59,15 @@ class Replay:
         return ()
 
 
+def breakpoints(call: Call) -> list[Finding]:
+    """The first that is reached, in a launch that went on to fault or was interrupted."""
+    from kaio_nb.runtime.debugging import first_breakpoint
+
+    with contextlib.suppress(TimedOut), time_limit(_SEARCH_SECONDS * 5):
+        return [stop] if (stop := first_breakpoint(call)) else []
+    return []
+
+
 def stopped_at(error: BaseException, call: Call) -> Finding | None:
     """A fault with its scene, or for an interrupt the loop that keeps the launch from ending."""
     from kaio_nb.debugger.scenes import long_loop

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from kaio_nb.analysis.dependence import storage
 from kaio_nb.backends.protocol import Launch, Pointer
 from kaio_nb.checker.detector import Site, is_visible
 from kaio_nb.checker.elements import Layout, layouts
+from kaio_nb.frontends.ptx.definition import POINTEES
 from kaio_nb.sim.memory import Copies
 from kaio_nb.sim.state import Batch
 from kaio_nb.sim.values import Value, bits, spread
@@ -59,15 +61,29 @@ class View:
 
 def views(function: ir.Function, launch: Launch) -> list[View]:
     """Those of the memory that the kernel uses, shared memory first."""
-    used = {s.access.buffer for s in ir.accesses(function.body) if is_visible(s, *SPACES)}
+    used: defaultdict[ir.Buffer, set[ir.Scalar]] = defaultdict(set)
+    for s in (s for s in ir.accesses(function.body) if is_visible(s, *SPACES)):
+        used[s.access.buffer].add(s.access.type)
     found: dict[str, View] = {}
     for buffer, layout in layouts(function, launch).items():
-        for view in _views_of(buffer, layout) if buffer in used else ():
+        for view in _views_of(buffer, _typed(layout, used[buffer])) if buffer in used else ():
             name = view.name or "array"
             while name in found:  # as where a helper with a local array is called twice
                 name += "'"
             found[name] = replace(view, name=name)
     return sorted(found.values(), key=lambda view: SPACES.index(view.buffer.space))
+
+
+def _typed(layout: Layout, accessed: set[ir.Scalar]) -> Layout:
+    """A whole program's allocation may be any number of structs, or the pool of all allocations."""
+    element = layout.record.element if layout.record and not layout.record.size else None
+    if layout.name == POINTEES and len(layout.shape) == 1:
+        type = max(accessed, key=lambda type: (type.is_float, -type.size, type.name))
+        element = ir.SourceType(type.size, of=type) if type.size < layout.size else None
+    if element is None:
+        return layout
+    count = layout.shape[0] * layout.size // element.size
+    return replace(layout, source_type=ir.SourceType(count * element.size, element, count))
 
 
 def _views_of(buffer: ir.Buffer, layout: Layout) -> Iterator[View]:

@@ -86,13 +86,14 @@ def with_stops(function: ir.Function) -> ir.Function:
 class Recorder(Observer):
     """The last of its `steps` is still open. `sought` are the places whose results it keeps.
 
-    `iterations` counts those of each loop since the loops around it last came round, and `looping`
-    has the last loop to come round, with its lanes.
+    `iterations` counts those of each loop since the loops around it last came round, and `longest`
+    the most after which it has ended. `looping` has the last loop to come round, with its lanes.
     """
 
     def __init__(self, sought: Collection[Span]) -> None:
         self.steps: deque[Recorded] = deque()
         self.iterations: Counter[ir.Statement] = Counter()
+        self.longest: Counter[ir.Statement] = Counter()
         self.looping: tuple[ir.Statement, Value] | None = None
         self._sought = sought
         self._fault: Record | None = None
@@ -185,7 +186,7 @@ class Recorder(Observer):
             last, self.looping = self._open, (statement, group.lanes)
             self.iterations[statement] += 1
             for loop in loops:
-                self.iterations.pop(loop, None)
+                self.longest[loop] = max(self.longest[loop], self.iterations.pop(loop, 0))
 
         return hidden if statement.span.via else come_round
 

@@ -22,28 +22,42 @@ from kaio_nb.sim.values import Value
 _MOST_FINDINGS = 6
 _NEIGHBOURS, _COLUMNS, _DIFFERENCES = 2, 8, 2
 _LOOP_STEPS, _SCENE_STEPS = 2000, 5000
+_SAME = "With these inputs, both orders happen to give the same results."
+_UNWRITTEN = "which nothing has written yet"
+_UNSET = "Unwritten memory gives 0 here, but on a GPU it can hold anything."
+_TOO_LONG = "The rest of the run is too long to give its result here."
+_NOT_PLAYED = (
+    "The other order cannot be played here, where all threads see a write at once. On a GPU, "
+    "another thread can see it late."
+)
 
 
 def with_scenes(
     findings: Sequence[Finding], function: ir.Function, launch: Launch
 ) -> list[Finding]:
+    """They share their steps, so that many findings cost a cell no more than one."""
+    steps = _SCENE_STEPS // max(1, len(findings[:_MOST_FINDINGS]))
     return [
-        replace(f, scenes=scenes(shown(function, launch, f, _SCENE_STEPS)))
+        replace(f, scenes=scenes(shown(function, launch, f, steps), steps))
         if f.events and number < _MOST_FINDINGS
         else f
         for number, f in enumerate(findings)
     ]
 
 
-def scenes(played: Sequence[Debugger]) -> tuple[Scene, ...]:
+def scenes(played: Sequence[Debugger], steps: int = _SCENE_STEPS) -> tuple[Scene, ...]:
     """One for each, leaving out those in which the finding did not happen."""
+    is_forced = any(not debugger.marks and debugger.timeline.finished for debugger in played)
     played = [debugger for debugger in played if debugger.marks]
+    outcomes = _outcomes(played, steps) if len(played) == 2 else [_NOT_PLAYED * is_forced]
     found = []
-    for debugger, outcome in zip(played, _outcomes(played), strict=True):
+    for debugger, outcome in zip(played, outcomes, strict=False):
         pairs = list(zip(debugger.events, debugger.marks, strict=True))
         actions = tuple(action(debugger, *pair) for pair in pairs)
         if debugger.timeline.met:
             title = f"If {_name(debugger, debugger.events[0])} gets there first"
+            if outcome and any(_UNWRITTEN in text for text in actions):
+                outcome = f"{outcome} {_UNSET}"
             found.append(Scene(title, actions, outcome=outcome))
         else:
             found.append(
@@ -71,7 +85,7 @@ def action(debugger: Debugger, event: Event, step: Step) -> str:
             if event.verb == "writes":
                 return f"{start} writes {after} to {name}."
             if before == "unset":
-                return f"{start} {event.verb} {name}, which nothing has written yet."
+                return f"{start} {event.verb} {name}, {_UNWRITTEN}."
             changed = f", and makes it {after}" * (event.verb == "updates")
             return f"{start} reads {before} from {name}{changed}."
     if event.faults and step.fault:
@@ -107,17 +121,16 @@ def _named(step: Step, text: str) -> list[str]:
     return [word for word in dict.fromkeys(words) if word in step.variables]
 
 
-def _outcomes(played: Sequence[Debugger]) -> list[str]:
+def _outcomes(played: Sequence[Debugger], steps: int) -> list[str]:
     """For a race's two orders, the first few results in which they differ."""
     written: defaultdict[str, list[Value]] = defaultdict(list)
     ends = []
-    for debugger in played if len(played) == 2 else ():
-        for view, addresses in _global_writes(debugger):
+    for debugger in played:
+        for view, addresses in _global_writes(debugger, steps):
             written[view.name].append(view.elements(addresses))
-        if debugger.timeline.finished:
-            ends.append(debugger[-1])
-    if len(ends) < 2:
-        return [""] * len(played)
+        if not debugger.timeline.finished or debugger.timeline.count > steps:
+            return ["" if debugger.timeline.count < steps else _TOO_LONG] * 2
+        ends.append(debugger[-1])
     differences: list[list[str]] = []
     count = 0
     for view in (view for view in played[0].views if view.name in written):
@@ -129,7 +142,7 @@ def _outcomes(played: Sequence[Debugger]) -> list[str]:
             label = view.label(elements[at])
             differences.append([f"`{label}` is {value_text(v[at])}" for v in (one, other)])
     if not differences:
-        return ["With these inputs, both orders happen to give the same results."] * 2
+        return [_SAME] * 2
     rest = count - len(differences)
     more = f" {rest:,} more element{' differs' if rest == 1 else 's differ'}." * bool(rest)
     blocks = " and ".join(place(block, played[0].launch.grid) for block in played[0].blocks)
@@ -138,8 +151,8 @@ def _outcomes(played: Sequence[Debugger]) -> list[str]:
     return [f"{when}, {' and '.join(own)}.{more}" for own in zip(*differences, strict=True)]
 
 
-def _global_writes(debugger: Debugger) -> Iterator[tuple[View, Value]]:
-    for number in range(_SCENE_STEPS):
+def _global_writes(debugger: Debugger, steps: int) -> Iterator[tuple[View, Value]]:
+    for number in range(steps):
         if (step := debugger.timeline.get(number)) is None:
             return
         for touch in (touch for touch in step.touches if not isinstance(touch.site, ir.Load)):
@@ -156,15 +169,14 @@ def long_loop(debugger: Debugger) -> Finding | None:
     if recorder.looping is None or (timeline.ending and (timeline.finished or batch.halted.any())):
         return None
     latest, lanes = recorder.looping
-    around = (loop for loop in recorder.iterations if latest in ir.walk((loop,)))
-    loop = max(around, key=recorder.iterations.__getitem__)
+    counts = recorder.iterations
+    around = (loop for loop in counts if latest in ir.walk((loop,)))
+    loop = max(around, key=lambda loop: (counts[loop] > recorder.longest[loop], counts[loop]))
     span, thread = loop.span, int(lanes[0]) % batch.stride
-    steps = (debugger[number] for number in reversed(range(timeline.count)))
-    step = next((s for s in steps if s.line == span.line and thread in s.threads), None)
-    step = step or debugger[timeline.count - 1]
+    own = [s for s in map(debugger.__getitem__, range(timeline.count)) if thread in s.threads]
+    step = ([s for s in own if s.line == span.line] or own or [debugger[0]])[-1]
     values = [
-        f"{name} = {value_text(step.variables[name][thread])}"
-        for name in _named(step, span.source.line(span.line))
+        f"{name} = {value_text(step.variables[name][thread])}" for name in _named(step, step.text)
     ]
     values += [
         f"{access.view.label(access.elements[at])} = {value_text(access.before[at])}"
@@ -172,9 +184,10 @@ def long_loop(debugger: Debugger) -> Finding | None:
         for at in np.flatnonzero(access.threads == thread)
     ]
     state = "can never leave" if timeline.ending else "is still in"
-    count = "" if timeline.ending else f" after {recorder.iterations[loop]:,} iterations"
+    count = f" after {counts[loop]:,} iteration{'s' * (counts[loop] > 1)}" * (not timeline.ending)
     message = (
         f"{thread_name(thread, debugger.block, debugger.launch)} {state} the loop at line "
         f"{span.line}{count}{', with ' * bool(values)}{', '.join(dict.fromkeys(values))}"
     )
-    return Finding("long-loop", message, span, events=(Event(span, debugger.block, thread),))
+    event = Event(step.span, debugger.block, thread)  # `while True` has no step of its own
+    return Finding("long-loop", message, span, events=(event,))

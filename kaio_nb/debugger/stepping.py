@@ -158,7 +158,7 @@ def shown(
     events = finding.events
 
     def play(blocks: Sequence[int]) -> list[Debugger]:
-        if finding.kind != "race":
+        if finding.kind != "race" or len(events) < 2:  # One with an async copy is a fault.
             return [Debugger(function, launch, blocks, events, None, patience)]
         orders = (events[0], events[1]), (events[1], events[0])
         return [Debugger(function, launch, blocks, order, order, patience) for order in orders]

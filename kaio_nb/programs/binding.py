@@ -169,6 +169,20 @@ class BoundKernel:
         translation, declared = code.kernel(symbol, self._shape.translation, {})
         return self._read(translation, declared, specialisation, for_debugger)
 
+    def _source_types(
+        self, stored: Mapping[Variable, str], declared: Mapping[Variable, Declared]
+    ) -> dict[str, ir.SourceType | None]:
+        """Those of variables, and of allocations whose structs hold several types of number."""
+        kernel = self._shape.kernel
+        found = {name: declared.get(v, Declared()).source_type for v, name in stored.items()}
+        parameters = kernel.module.parameters(kernel.symbol)
+        for piece, role in zip(kernel.pieces, self._shape.roles, strict=True):
+            if isinstance(role, Into) and not role.step and piece.declared:
+                pointee = (parameter := parameters[piece.position]).pointee
+                if parameter.type.is_pointer and pointee.members and not parameter.type.of:
+                    found.setdefault(role.array, ir.SourceType(0, pointee))
+        return found
+
     def _read(
         self,
         translation: Translation,
@@ -182,13 +196,16 @@ class BoundKernel:
         names = [*shape.variable_names, *(p.name for p in shape.storage)]
         stored = dict(zip(translation.mutable_variables, names, strict=True))
         unseen = {EXTENTS, *(name for v, name in stored.items() if v.space == "const")}
+        as_declared = self._source_types(stored, declared) if for_debugger else {}
         arrays: dict[str, ir.ArrayParam] = {}
         numbers: dict[str, ir.Temp] = {}
         for parameter, type in zip(self._parameters, types.arguments, strict=True):
             name = parameter.name
             if isinstance(type, ArrayType):
                 array = array_param(name, type, self.span)
-                buffer = replace(array.buffer, internal=name in unseen)
+                buffer = replace(
+                    array.buffer, internal=name in unseen, source_type=as_declared.get(name)
+                )
                 bound.params.append(arrays.setdefault(name, replace(array, buffer=buffer)))
             else:
                 assert parameter.dtype is not None

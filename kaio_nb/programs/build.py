@@ -35,6 +35,7 @@ _NVIDIA_LIBRARIES = (*_WITH_HEADERS, "cublasLt", "curand")
 _INCLUDE = re.compile(r'include\s*(?:<([^>\n]*)>|["\w])')
 _MARKED_TRIES = 3
 _OLD_STANDARD = re.compile(r"^(--?std=|)c\+\+(?:03|11)$")  # the markers need C++14
+_BREAKPOINT = re.compile(r"\b(?:(void|int|bool|define)\s+)?breakpoint\s*\(")
 _DEVICE_CODE = re.compile("__(global|device)__")
 
 
@@ -189,7 +190,10 @@ class _Builder:
         for folder in self._folders:  # so that `../` leads out of it
             os.makedirs(self._copy(kind, folder), exist_ok=True)
         folders = (self._copy(kind, folder) for folder in self._folders)
-        return [*self._flags, *(f"-I{folder}" for folder in folders), self._copy(kind, name)]
+        # A program may have a function of that name, which the macro would break.
+        uses = {found[1] for text in texts.values() for found in _BREAKPOINT.finditer(text)}
+        flags = [*self._flags, *["-DKAIO_BREAKPOINT"] * (uses == {None})]
+        return [*flags, *(f"-I{folder}" for folder in folders), self._copy(kind, name)]
 
     def _may_be_own(self, header: str | None) -> bool:
         """`header` is the name between angle brackets, if that is how it is included."""

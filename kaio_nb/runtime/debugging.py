@@ -19,6 +19,7 @@ from kaio_nb.runtime.call import Call, replan
 from kaio_nb.runtime.compiled import Compiled
 from kaio_nb.runtime.snapshot import changing_arrays
 from kaio_nb.support.errors import KernelFault, LaunchError
+from kaio_nb.support.source import NOWHERE
 
 # Iterations of one thread.
 _LONG_LOOPS, _ENDLESS_LOOPS = ir.const(ir.I32, 100_000), ir.const(ir.I32, 10_000_000)
@@ -32,10 +33,17 @@ def debugger(call: Call) -> Debugger:
 
 
 def explained(call: Call, report: Report) -> Report:
-    """With the scenes of its findings, and a note of the first breakpoint that is reached."""
-    stops = with_scenes(call, [stop] if (stop := first_breakpoint(call)) else [])
-    findings = with_scenes(call, report.findings)
-    return replace(report, findings=findings, notes=[*stops, *report.notes])
+    """With the scenes of its findings, and a note of the first breakpoint that is reached.
+
+    The findings stand without their scenes, so a failure here is a note and stops no launch.
+    """
+    try:
+        notes = with_scenes(call, [stop] if (stop := first_breakpoint(call)) else [])
+        findings = with_scenes(call, report.findings)
+    except Exception as error:
+        message = f"the debugger could not play this launch: {error!r}"
+        notes, findings = [Finding("warning", message, NOWHERE)], report.findings
+    return replace(report, findings=findings, notes=[*notes, *report.notes])
 
 
 def with_scenes(call: Call, findings: Sequence[Finding]) -> list[Finding]:

@@ -113,3 +113,56 @@ def test_a_long_loop_is_named_with_its_condition_in_whichever_block(stride, text
     found = scenes.long_loop(debugging.debugger(call).in_block(debugging.slow_block(call)))
     assert found.message.startswith(f"thread 88 of block 54 {text}")
     assert found.message.endswith(", n = 5")
+
+
+def test_a_read_that_races_with_an_async_copy_is_shown_as_the_fault_that_it_is():
+    source = """def k(a, c):
+    tile = shared_tile((8, 32), f16)
+    copy_async(tile, a, 0, 0)
+    sync_threads()
+    c[thread_idx.x] = tile[0, thread_idx.x]"""
+    finding, [run] = played(source, np.ones((8, 32), "f2"), np.zeros(32, "f4"), block=32)
+    assert finding.kind == "race" and run.marks[0].line == 5 and run.marks[0].fault
+
+
+def test_the_zero_of_unwritten_memory_is_not_passed_off_as_a_result():
+    source = """def k(y):
+    s = shared(64, f32)
+    s[thread_idx.x] = 0
+    y[thread_idx.x] = s[63 - thread_idx.x]"""
+    written, unwritten = scenes.scenes(played(source, np.ones(64, "f4"))[1])
+    assert "anything" in unwritten.outcome and "anything" not in written.outcome
+
+
+def test_a_race_that_needs_a_late_write_says_why_it_has_one_order():
+    source = """def k(flag, y):
+    if block_idx.x == 0:
+        y[0] = 1
+        atomic_exch(flag, 0, 1)
+    else:
+        while atomic_add(flag, 0, 0) == 0:
+            pass
+        y[1] = y[0]"""
+    _, runs = played(source, np.zeros(1, "i4"), np.zeros(2), grid=2, block=1)
+    [scene] = scenes.scenes(runs)
+    assert "other order cannot be played" in scene.outcome
+
+
+def test_a_long_run_is_given_up_after_one_order():
+    source = "def k(y):\n    for j in range(2000):\n        y[0] += thread_idx.x"
+    _, runs = played(source, np.zeros(1), block=2)
+    assert all("too long" in scene.outcome for scene in scenes.scenes(runs, steps=500))
+    assert runs[1].timeline.count < 500
+
+
+def test_an_inner_loop_that_has_been_seen_to_end_is_not_blamed():
+    source = "def k(x):\n    while x[0] >= 0:\n        for j in range(300):\n            x[0] += 1"
+    found = scenes.long_loop(kaio_nb.compile(source).debug(np.zeros(1), grid=1, block=1))
+    assert found.line == 2
+
+
+def test_a_loop_with_no_condition_is_shown_at_a_line_within_it():
+    source = "def k(x):\n    while True:\n        x[0] += 1"
+    whole = kaio_nb.compile(source).debug(np.zeros(1), grid=1, block=1)
+    found = scenes.long_loop(whole)
+    assert found.line == 2 and whole.show(found)[0].marks[0].line == 3

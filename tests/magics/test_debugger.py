@@ -53,6 +53,11 @@ def text(html):
     return " ".join(unescape(plain).split())
 
 
+def on_screen(html):
+    """Without the text for a sanitized export."""
+    return html.rpartition("<pre")[0]
+
+
 def widgets(root):
     yield root
     for child in getattr(root, "children", ()):
@@ -78,7 +83,7 @@ def alone(nb):
 
 
 def test_a_race_is_played_in_both_orders_in_the_saved_output_and_behind_show_me(nb):
-    saved = text(nb.run(RACY).html)
+    saved = text(on_screen(nb.run(RACY).html))
     assert saved.count("gets there first") == 2
     assert "out[0] is 256.0" in saved and len(set(re.findall(r"out\[0\] is [\d.]+", saved))) == 2
 
@@ -179,7 +184,7 @@ def test_an_exercise_has_the_scenes_on_its_card(nb):
                         reference=lambda x: x.sum(keepdims=True), grid=1, block=256)
     """)
     ran = nb.run(f"%%kernel --exercise task\n{REDUCTION}")
-    assert text(ran.html).count("gets there first") == 2
+    assert text(on_screen(ran.html)).count("gets there first") == 2
     assert "part[64]" in press(alone(nb), "Show me: race")
 
 
@@ -212,3 +217,29 @@ def test_only_a_few_debuggers_stay_open(nb):
         opened.append(weakref.ref(nb.controls._pages["Debugger"]._debugger))
     gc.collect()
     assert [ref() is not None for ref in opened] == [False] * 4 + [True] * 4
+
+
+def test_a_failure_of_the_debugger_leaves_the_finding_and_the_launch(nb, monkeypatch):
+    monkeypatch.setattr("kaio_nb.debugger.scenes.shown", lambda *given: 1 / 0)
+    said = nb.run(RACY).text
+    assert "race: thread 64" in said and "could not play this launch: ZeroDivisionError" in said
+
+
+def test_a_breakpoint_before_a_fault_still_opens_the_debugger(nb):
+    unguarded = STOPPING.replace("i < len(y)", "i >= 0")
+    assert isinstance(nb.attempt(f"%%kernel --grid 4\n{unguarded}").error, KernelFault)
+    assert "thread 9 of block 3 is at the breakpoint" in shown(alone(nb))
+
+
+def test_the_controls_work_for_a_tuple_of_arrays(nb):
+    nb.run("%%kernel p=(x,y) --grid 1 --block 8\ndef k(p):\n    p[1][0] += p[0][thread_idx.x]")
+    assert "p[1][0]" in press(nb.controls, "Show me: race")
+    nb.controls.tabs.value = "Result"
+    assert "1 block of 8 threads" in shown(nb.controls)
+
+
+def test_a_sanitized_export_has_the_scenes_in_lines_that_fit(nb):
+    plain = unescape(nb.run(RACY.replace("%%kernel", "%%kernel --show none")).html)
+    plain = plain.rpartition("<code>")[2]
+    assert "If thread 0 gets there first:" in plain and "`out[0]` is 224.0" in plain
+    assert max(map(len, plain.splitlines())) <= 90

@@ -10,6 +10,7 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
 import kaio_nb
+from tests.magics.test_debugger import alone, press, shown
 
 LESSONS = Path(__file__).parents[2] / "notebooks"
 PROGRAM = r"""#include <stdio.h>
@@ -40,6 +41,28 @@ def test_output_streams_and_each_kernel_has_its_panel(nb, capsys):
 def test_findings_have_the_gutters_lines_and_raise_nothing(nb):
     ran = nb.run(f"# a title\n%%cuda --args hasty\n{PROGRAM}")
     assert ran.record["findings"] == ["unwaited at line 13"]
+
+
+@pytest.mark.sweep
+def test_a_breakpoint_opens_the_debugger_on_memory_with_its_declared_types(nb):
+    nb.run("""%%cuda
+struct P { int a; float b; };
+__device__ int g;
+__global__ void k(P *p, float **rows) {
+    g = -5, p[1].a = -2, p[1].b = 0.5f, rows[0][1] = 2.5f;
+    breakpoint();
+}
+int main() {
+    P *p; float **rows;
+    cudaMalloc(&p, 2 * sizeof(P)), cudaMallocManaged(&rows, 8), cudaMalloc(rows, 8);
+    k<<<1, 1>>>(p, rows);
+    return cudaDeviceSynchronize();
+}""")
+    assert "is at the breakpoint" in shown(alone(nb))
+    said = press(alone(nb), "◀ Back")
+    assert all(text in said for text in ("g = -5", "p[1].a = -2", "p[1].b = 0.5", "] = 2.5"))
+    own = "int breakpoint() { return 3; }\nint main() { return breakpoint(); }"
+    assert nb.run(f"%%cuda\n{own}").record["status"] == 3
 
 
 def test_groups_are_built_with_the_shared_files(nb, capsys):

@@ -55,7 +55,8 @@ class DebuggerPage(Parts):
         self._racing = [e.span for f in findings if f.kind == "race" for e in f.events]
         self._played = whole.show(finding) if finding else [whole]
         self._played = [one for one in self._played if one.marks] or self._played[:1]
-        self._scenes = scenes.scenes(self._played)
+        known = finding.scenes if finding else ()
+        self._scenes = known if len(known) == len(self._played) else scenes.scenes(self._played)
         self._debugger, self._focus = self._played[0], Focus()
         self._followed: set[tuple[int, int]] = set()
         rows = [self._choices(whole), self._moves(), self._targets(whole)]

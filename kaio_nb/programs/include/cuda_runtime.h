@@ -2,6 +2,9 @@
 
 #include_next <cuda_runtime.h>
 #include "kaio_cuda_12.h"
+#ifdef KAIO_BREAKPOINT  // as in frontends/cuda_c/prelude.h
+#define breakpoint() asm volatile("pmevent 15;")
+#endif
 #ifdef KAIO_EMULATED
 #include <kaio_typed_copies.h>
 #endif
