@@ -21,7 +21,7 @@ from kaio_nb.codegen.ptx.tensor.needs import (
     UNKNOWN_SM,
     Needs,
     has_inline_ptx,
-    multiplies_doubles,
+    least_blocks,
     oldest_sm,
 )
 from kaio_nb.frontends.ptx import signature
@@ -109,6 +109,7 @@ class _Writer:
         self.out = Assembly(coalescing.homes(body, conversions.is_copy), int(arch[3:].rstrip("a")))
         self.checks = Checks(self.out, body, self.sites)
         self.memory = MemoryInstructions(self.out, self.checks, body, self.symbols, needs.offsets)
+        self.tile_bytes = needs.tile_bytes
         self.maps = {described: self.symbols.fresh("tensor_map") for described in needs.maps}
         self.loops = Loops(self.checks, self.memory.addresses, self.statements, self.needed)
 
@@ -126,8 +127,8 @@ class _Writer:
         parameters = self.prologue(code)
         version = max(out.version, version)
         shape = [f".reqntid {', '.join(map(str, function.block))}"] if function.block else []
-        if shape and multiplies_doubles(function.body):  # or ptxas spills, to fit more blocks
-            shape.append(".minnctapersm 1")
+        if shape and (blocks := least_blocks(function, self.tile_bytes)):
+            shape.append(f".minnctapersm {blocks}")
         outside = self.memory.module_declarations()
         outside += [Line(text, check=True) for text in reporters.prototypes()]
         stated = signature.Signature(

@@ -65,6 +65,14 @@ def test_ptxas_lets_the_products_of_matmul_overlap():
     assert re.search(r"(HGMMA(?:(?!DEPBAR).)*){4}DEPBAR.LE gsb0, 0x1", code, re.DOTALL)
 
 
+@pytest.mark.parametrize(("stages", "has_two"), [(3, True), (4, False)])
+def test_ptxas_is_told_where_two_blocks_fit(stages, has_two):
+    a = np.zeros((1, 256, 256), np.float16)
+    arguments = a, a.copy(), a.copy(), "block", (128, 128, 64, stages)
+    text = kaio_nb.kernel(matmul).emit("ptx", *arguments, arch="sm_90a", block=256, checked=False)
+    assert (".minnctapersm 2" in text) == has_two
+
+
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a"])
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 def test_a_gpu_runs_the_forms_of_older_ones(backend, arch, monkeypatch):

@@ -8,7 +8,7 @@ from kaio_nb import ir
 from kaio_nb.codegen.ptx.tensor.tiles import ALIGNMENT
 from kaio_nb.support.errors import CompileError
 
-_STATIC_BYTES = 48 * 1024
+_STATIC_BYTES, _HALF_OF_HOPPER = 48 * 1024, 112 * 1024
 # In place of an instruction's first target: it is the user's, and we cannot know.
 UNKNOWN_SM = -1
 
@@ -60,8 +60,17 @@ def oldest_sm(body: ir.Body) -> int:
     return max((s.options[1] for s in ir.walk(body) if isinstance(s, ir.Intrinsic)), default=0)
 
 
-def multiplies_doubles(body: ir.Body) -> bool:
-    return any(isinstance(s, ir.Intrinsic) and ".col.f64" in s.options[0] for s in ir.walk(body))
+def least_blocks(function: ir.Function, tile_bytes: int) -> int:
+    """How many blocks ptxas should leave registers for on a multiprocessor, or 0 to let it guess.
+
+    It spills f64 sums to fit more. And it cannot see dynamic shared memory, so it may take a few
+    registers too many for the second block of two warpgroups that would fit there.
+    """
+    found = [s for s in ir.walk(function.body) if isinstance(s, ir.Intrinsic)]
+    sums = sum(len(s.dests) for s in found if "wgmma.mma_async" in s.options[0])
+    if function.block == (256, 1, 1) and 0 < sums <= 96 and 0 < tile_bytes <= _HALF_OF_HOPPER:
+        return 2
+    return int(any(".col.f64" in s.options[0] for s in found))
 
 
 def has_inline_ptx(body: ir.Body) -> bool:
