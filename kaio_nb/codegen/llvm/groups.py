@@ -23,7 +23,7 @@ Row = tuple[Value, Value]  # z and y
 
 _SCATTERED_COST = 6  # of an access that is not contiguous, beside 1 for one that is
 _LOOP_WEIGHT = 8
-_ROW_LANES = 16  # a group has more only where they divide a row, and few variables need registers
+_ROW_LANES = 16  # a group has more only where they divide a row
 _WIDE_VARIABLES = 16
 _LIST_STEP_BYTES = 32
 _LIGHT_WORK = 16  # statements for each access
@@ -68,7 +68,7 @@ class Grouping:
         if any(depth and access.buffer.space == "global" for access, depth in far):
             # A loop that goes along a row for each thread keeps a cache line in use for each lane.
             width = min(width, _CACHE_WAYS) if _is_light(body) else width
-        elif not (far or block[axis] % machine.width) and len(ir.slots(body)) <= _WIDE_VARIABLES:
+        elif not far and block[axis] % machine.width == 0 and _suits_wide_groups(body):
             width = machine.width
         width = min(width, 1 << (block[axis] - 1).bit_length())
         return Grouping(_swapped(block, axis), width, flat=False, axis=axis)
@@ -159,6 +159,12 @@ def _lane_axis(body: ir.Body, block: Dim3, width: int) -> int:
             is_scattered = spread.scattered >> axis & 1
             costs[axis] += _LOOP_WEIGHT**depth * (_SCATTERED_COST if is_scattered else 1)
     return min(range(3), key=lambda axis: costs[axis] / min(block[axis], width))
+
+
+def _suits_wide_groups(body: ir.Body) -> bool:
+    """Variables need registers, and a flat index is slow in each group where a row ends."""
+    divides = any(isinstance(s, ir.Op) and s.name in ("quot", "rem") for s in ir.walk(body))
+    return not divides and len(ir.slots(body)) <= _WIDE_VARIABLES
 
 
 def _is_light(body: ir.Body) -> bool:

@@ -60,6 +60,8 @@ class VectorMemory:
                     lambda: self._scattered(s, self.addresses.of(s.access, place), data)
                 ),
             )
+            if isinstance(result, Vector) and all(value.is_uniform for value in usual):
+                result.guess = 0
         return result and self.op.cast(result, s.access.type)
 
     def _as_vector(self, value: Value | None) -> Value | None:
