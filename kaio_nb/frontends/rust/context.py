@@ -265,6 +265,8 @@ class Context:
         return variable.key(what) in variable.site.marks
 
     def doubt(self, error: CompileError) -> None:
+        if error.span and error.span.source.name == syntax.LIBRARY:
+            error = CompileError(error.message, self.b.span, error.hint)
         self.inference.doubt = self.inference.doubt or error
 
     def operand(self, number: Scalar) -> ir.Operand:

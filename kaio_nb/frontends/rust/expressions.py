@@ -301,12 +301,19 @@ def _assign(cx: Context, target: Node, value: Value, source: Node) -> None:
     if isinstance(ref.place, View) and isinstance(value, Ref):
         hint = f"write `*{source.text}` to copy the array that it refers to"
         raise source.error(f"expected {describe(ref.place)}, found {describe(value)}", hint)
-    _store(cx, ref, value, target, source)
+    _store(cx, ref if isinstance(value, Ref) else _written(cx, ref, target), value, target, source)
+
+
+def _written(cx: Context, ref: Ref, target: Node) -> Ref:
+    """Only `*` writes through a reference. It goes on through a handle, such as `Shared`."""
+    inner = places.target(cx, ref, target)
+    if inner is not ref and target.kind != "unary_expression":
+        hint = f"write `*{target.brief}` to change what it refers to"
+        raise target.error(f"`{target.brief}` is a reference", hint)
+    return inner
 
 
 def _store(cx: Context, ref: Ref, value: Value, target: Node, source: Node) -> None:
-    if not isinstance(value, Ref):
-        ref = places.target(cx, ref, target)
     storage.require_mutable(ref, target)
     with cx.placed(target):
         storage.store(cx, ref.place, value, source)
@@ -317,7 +324,7 @@ def _compound_assignment(cx: Context, node: Node) -> Value:
     symbol, target, source = node["operator"].text[:-1], node["left"].bare(), node["right"]
     right = _term(cx, source)
     right = right if isinstance(right, Product) else places.plain(cx, right, source)
-    ref = places.target(cx, cx.place(target), target)
+    ref = _written(cx, cx.place(target), target)
     if _is_users(ref):
         args = [(ref, target), (operators.finish(cx, right), source)]
         if found := calls.user_method(cx, f"{_METHODS[symbol]}_assign", args, node):

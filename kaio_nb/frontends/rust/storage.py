@@ -235,8 +235,6 @@ def _replace(cx: Context, holder: Holder, value: Value, node: Node) -> None:
     late = replace(variable, is_late=True)
     if held is None:
         holder.content = allocate(cx, conform(cx, value, holder.declared, node), late)
-    elif isinstance(held, (Ref, Pointer)) and not isinstance(value, Ref):
-        assign(cx, places.target(cx, held, node), value, node)  # a handle, such as `Shared`
     elif isinstance(held, (Holder, Cell, Enum, View)) or _has_fixed_parts(held):
         store(cx, held, value, node)
     elif not cx.is_conditional(variable):
@@ -289,11 +287,6 @@ def require_mutable(ref: Ref, node: Node) -> None:
     if view.buffer.space == "global":
         fix = f"`&mut`, as in `&mut {types.show(Applied('slice', (view.element,)))}`"
     raise node.error(f"`{ref.name}` is read-only", f"to write to it, declare it with {fix}")
-
-
-def assign(cx: Context, ref: Ref, value: Value, node: Node) -> None:
-    require_mutable(ref, node)
-    store(cx, ref.place, value, node)
 
 
 def temporary(cx: Context, value: Value, node: Node) -> Ref:

@@ -84,6 +84,7 @@ def test_each_index_of_a_nested_array_is_checked():
         ("doubled([0.5f32; 2]);", "expected [i32; 2], found [f32; 2]"),
         ("ROW[0] = 1;", "let mut copy = ROW;"),
         ("for v in &a { *v = 1; }", "`v` is read-only"),
+        ("for mut v in &mut a { v += 1; }", "write `*v` to change"),
         ("let b = [[0; 1000]; 1000];", "4000000 bytes of local memory"),
     ],
 )

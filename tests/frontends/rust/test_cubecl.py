@@ -398,6 +398,7 @@ def test_debug_print(backend, capsys):
          "different sizes: 2 and 4"),
         ("if Vector::<u32, Const<2>>::new(n) > Vector::new(1) {}", "select_many"),
         ("use crate::special::erf; y[0] = erf(x[0]);", "no function called `erf`"),
+        ("y[0] = x[0].rotate_left(1);", "takes integers"),
         ("match n { LIMIT => {} _ => {} }", "no variable called `LIMIT`"),
     ],
     ids=lambda value: value[:30],
