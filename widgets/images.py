@@ -20,7 +20,8 @@ from kaio_nb.cell.view import Preview, is_photograph
 from .markup import note_html
 from .pictures.drawing import plural
 
-Reals, Pixels = NDArray[np.float64], NDArray[np.uint8]
+Reals = NDArray[np.float64]
+Pixels = NDArray[np.uint8]
 
 # The most pixels that are sent, and the size on the page.
 _PHOTO_PIXELS, _HEAT_PIXELS, _FULL_PIXELS = 70_000, 26_000, 2_100_000
@@ -117,7 +118,7 @@ def _drawn(frame: _Frame, array: Array, unwritten: Array | None = None) -> tuple
     values = values[:, :, :3] if values.ndim == 3 else values
     missed = np.zeros(values.shape[:2], bool)
     if unwritten is not None:
-        missed = frame.largest(unwritten.all(axis=2) if unwritten.ndim == 3 else unwritten)
+        missed = frame.largest(np.asarray(np.atleast_3d(unwritten).all(axis=2)))
     stripes = _stripes(missed)
     low, high = value_range(values[~missed])  # what no thread wrote may hold anything
     keys = [not_finite(values[~missed])]
@@ -140,17 +141,18 @@ def _drawn(frame: _Frame, array: Array, unwritten: Array | None = None) -> tuple
 def _unwritten_text(unwritten: Array) -> str:
     channels = np.atleast_3d(unwritten)
     whole = channels.all(axis=2)
-    count, partly = np.count_nonzero(whole), channels[~whole]
+    count, partly = int(np.sum(whole)), channels[~whole]
     texts = [f"no thread wrote the {plural(count, 'pixel')} under pink stripes"] * bool(count)
     if left := np.flatnonzero(partly.any(axis=0)).tolist():
-        pixels = plural(np.count_nonzero(partly.any(axis=1)), "other pixel" if count else "pixel")
+        pixels = plural(int(np.sum(partly.any(axis=1))), "other pixel" if count else "pixel")
         texts.append(f"channel {' or '.join(map(str, left))} was not written in {pixels}")
     return "; ".join(texts)
 
 
 def _stripes(missed: Array) -> Array:
     """The picture shows between them. An outline keeps a thin or lone gap from being lost."""
-    diagonals = np.add(*np.indices(missed.shape, sparse=True)) // max(1, max(missed.shape) // 160)
+    rows, columns = np.ogrid[: missed.shape[0], : missed.shape[1]]
+    diagonals = (rows + columns) // max(1, max(missed.shape) // 160)
     around = np.pad(missed, 1)
     inside = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
     stripes: Array = missed & ((diagonals % 5 == 0) | ~inside)
@@ -169,7 +171,7 @@ def _difference(frame: _Frame, old: Array, new: Array) -> tuple[bytes, str]:
         with np.errstate(all="ignore"):
             band = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
         band = np.maximum.reduce(list(np.moveaxis(np.atleast_3d(band), 2, 0)))
-        count += np.count_nonzero(band)
+        count += int(np.count_nonzero(band))
         band = np.maximum.reduceat(band, starts - starts[0], 0)
         gaps[first : first + step] = np.maximum.reduceat(band, columns, 1)
     largest = value_range(gaps)[1]

@@ -231,6 +231,7 @@ def _compiled(
 
 
 def _unbound(missing: Sequence[str]) -> str:
+    missing = list(dict.fromkeys(map(whole_name, missing)))
     names = ", ".join(f"`{name}`" for name in missing)
     example = " ".join(f"{name}=..." for name in missing)
     many = len(missing) > 1

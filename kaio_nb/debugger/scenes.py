@@ -137,7 +137,7 @@ def _outcomes(played: Sequence[Debugger], steps: int) -> list[str]:
         elements = np.setdiff1d(np.concatenate(written[view.name]), [-1])
         one, other = (end.read(view, elements, np.zeros_like(elements)) for end in ends)
         differs = (one.data != other.data) & ((one.data == one.data) | (other.data == other.data))
-        count += int(differs.sum())
+        count += int(np.count_nonzero(differs))
         for at in np.flatnonzero(differs)[: _DIFFERENCES - len(differences)]:
             label = view.label(elements[at])
             differences.append([f"`{label}` is {value_text(v[at])}" for v in (one, other)])

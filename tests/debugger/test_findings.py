@@ -8,6 +8,7 @@ from kaio_nb.debugger import scenes
 from kaio_nb.runtime import debugging
 from kaio_nb.runtime.call import plan
 from tests.checker.bugs import BUGS
+from tests.magics.test_debugger import REDUCTION
 
 
 def played(source, *args, grid=1, block=64):
@@ -34,19 +35,7 @@ def test_each_bug_is_shown_on_its_threads(name):
 
 
 def test_a_reduction_without_its_barrier_gives_a_right_and_a_wrong_sum():
-    source = """def k(x, out):
-    part = shared(256, f32)
-    t = thread_idx.x
-    part[t] = x[t]
-    sync_threads()
-    s = 128
-    while s > 0:
-        if t < s:
-            part[t] += part[t + s]
-        s //= 2
-    if t == 0:
-        out[0] = part[0]"""
-    _, runs = played(source, np.ones(256, "f4"), np.zeros(1, "f4"), block=256)
+    _, runs = played(REDUCTION, np.ones(256, "f4"), np.zeros(1, "f4"), block=256)
     first, second = scenes.scenes(runs)
     assert first.actions[1] == "Line 9: thread 0 reads 2.0 from `part[64]`."
     assert second.actions[0] == "Line 9: thread 0 reads 1.0 from `part[64]`."
