@@ -24,7 +24,7 @@ from kaio_nb.passes.lowering.status import Record
 _ALONE_WORK = 1 << 21  # less than this is over before another thread would have woken
 _CHUNK_WORK = 1 << 22  # claimed at a time, at most
 _LEAST_CHUNK_WORK = 1 << 17
-_SLICE_WORK = 1 << 25  # that the caller's thread may start on, between looks for an interrupt
+_HELPED_WORK = 1 << 25  # in a block, at most, for the caller's thread to run blocks too
 _GUESSED_ITERATIONS = 1 << 10  # of a loop whose bounds are not constants
 _CHUNKS_PER_WORKER = 8
 _MAX_TIER_0_THREADS = 1 << 20
@@ -135,7 +135,7 @@ class CpuProgram(Program):
     ) -> None:
         """Native code holds an interrupt back, so this thread helps only in short slices."""
         crew = self.pool.crew
-        helps = not (self.polls or self.code.is_huge) and self.block_work <= _SLICE_WORK
+        helps = not (self.polls or self.code.is_huge) and self.block_work <= _HELPED_WORK
         with crew.lock:
             try:
                 crew.begin(words, self.code, launch, arenas)
@@ -157,7 +157,7 @@ class CpuProgram(Program):
             self._share_code(crew)
 
     def _help(self, crew: Crew, words: ctypes.Array[ctypes.c_int64], arena: Arena) -> None:
-        quota = 1 if self.code.is_tier_0 else _SLICE_WORK // (words[abi.CHUNK] * self.block_work)
+        quota = 1
         while words[abi.NEXT] < words[abi.LIMIT]:
             self._tier_up(crew)
             start = time.perf_counter()
