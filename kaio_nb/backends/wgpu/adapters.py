@@ -43,7 +43,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
 """
 _PROBE_SUBGROUPS = "data[4u + thread] = f32(subgroupShuffle(thread, 31u));"
 # Pairs of floats, and what the probe's min and max must make of them.
-_PAIRS = np.float32([np.nan, 1, 1, np.nan, 0, -0.0, -0.0, 0]), np.float32([1] * 4 + [-0.0, 0] * 2)
+_PAIRS = np.array([[np.nan, 1, 1, np.nan, 0, -0.0, -0.0, 0], [1] * 4 + [-0.0, 0] * 2], np.float32)
 
 
 def find(api: str | None, index: int) -> Any:
