@@ -187,18 +187,19 @@ def _stockham(
     roots, flip = _pairs(table(job.backend, _roots, length, out.dtype)), -float(sign)
     across = len(lengths) > 1 or out.shape[2] > 1 or abs(x.strides[1]) > abs(x.strides[0])
     if job.backend.is_gpu and length <= _SHORT and not across:
+        lines = min(_BLOCK // 2, _most_lines(job, length, out))
         job.launch(
             kernels.fft_short_rows,
-            *(cdiv(len(out), _BLOCK // 2), _BLOCK // 2, _pairs(x), _pairs(out), roots, flip, scale),
-            shared_bytes=_BLOCK // 2 * _team_bytes(length, out),
-            T=out.dtype.type, N=length, LINES=_BLOCK // 2, PASSES=_passes(length),
+            *(cdiv(len(out), lines), lines, _pairs(x), _pairs(out), roots, flip, scale),
+            shared_bytes=lines * _team_bytes(length, out),
+            T=out.dtype.type, N=length, LINES=lines, PASSES=_passes(length),
         )  # fmt: skip
         return
     shape, (first, one, last) = (len(out), length, out.shape[2]), factors or (roots,) * 3
     for n in lengths:
-        team, lines, is_last = 1, _BLOCK, done * n == length
+        most = power_of_two(_most_lines(job, n, out) + 1) // 2
+        team, lines, is_last = 1, min(_BLOCK, most), done * n == length
         if job.backend.is_gpu:
-            most = power_of_two(_most_lines(job, n, out) + 1) // 2
             lines = min(2 * _SECTOR // out.itemsize if across else 1, most)
             team = _team(n, _most_threads(job, out) // lines)
             lines = min(max(_BLOCK // power_of_two(team), lines), most)
