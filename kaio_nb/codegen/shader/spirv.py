@@ -334,7 +334,7 @@ class _Writer:
         if name == "opaque":
             bits = ir.integer(type.size, signed=False)
             zero = self.cast(self.shader.zero, bits)
-            hidden = self.compute("BitwiseXor", bits, self.compute("Bitcast", bits, *s.args), zero)
+            hidden = self.compute("IAdd", bits, self.compute("Bitcast", bits, *s.args), zero)
             return self.compute("Bitcast", type, hidden)
         if name == "leading_zeros":
             highest = self.compute("ExtInst", type, "%glsl FindUMsb", *s.args)

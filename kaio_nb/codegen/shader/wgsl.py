@@ -139,8 +139,8 @@ class _Writer:
         self.line(f"{head} {self.name(buffer)}: {array}{f' = {array}({data})' if data else ''};")
 
     def from_bits(self, type: ir.Scalar, bits: str) -> str:
-        """A float that the driver cannot work out beforehand."""
-        return f"bitcast<{type}>({bits} ^ u{type.bits}({self.name(self.shader.zero)}))"
+        """A float that the driver cannot work out beforehand. With xor, two would cancel."""
+        return f"bitcast<{type}>({bits} + u{type.bits}({self.name(self.shader.zero)}))"
 
     def constant(self, c: ir.Const) -> str:
         type, value = c.type, c.value

@@ -208,3 +208,20 @@ def test_indices_are_clamped_unless_every_access_is_proved(backend, body, checke
     kernel = kaio_nb.compile(f"def k(o):\n    i = global_idx.x\n    {body}")
     call = plan(kernel, {"o": np.zeros(64, np.int32)}, 2, 32, backend, checked=checked)
     assert shader.lower(call.load().program.function, Adapter()).may_stray == may_stray
+
+
+@pytest.mark.parametrize("block", [1, 5, 20])
+def test_lanes_past_a_short_block_do_not_use_up_the_loop_budget(backend, block):
+    kernel = kaio_nb.compile(f"""#[gpu_kernel(block_size = {block})]
+        fn k(y: &mut [f32]) {{ for i in 0..y.len() as u32 - 5 {{ y[i] = 1.0; }} }}""")
+    kernel.launch(y := np.zeros(20, np.float32), grid=1, backend=backend)
+    assert y.tolist() == [1] * 15 + [0] * 5
+
+
+@pytest.mark.parametrize("constant", ["-0.0", "0.0", "math.inf"])
+def test_a_product_with_a_special_constant_is_not_folded(backend, constant):
+    x = np.float32([1, -1, 0, -0.0, np.inf])
+    source = f"def k(x, o):\n    o[global_idx.x] = {constant} * x[global_idx.x]"
+    kaio_nb.compile(source).launch(x, o := x.copy(), grid=1, block=5, backend=backend)
+    with np.errstate(invalid="ignore"):
+        assert str(o) == str(np.float32(constant.removeprefix("math.")) * x)

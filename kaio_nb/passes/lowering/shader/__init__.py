@@ -64,8 +64,10 @@ def lower(
     if reports.iterations:
         reports.skip_if_stopped(together=not (plain.alone and adapter.llvmpipe))
     if tests_loops and block[0] % _LLVMPIPE_LANES:
-        # The spare lanes of a short row load zeros and run on, which may use up the loop budget.
-        with b.when(b.op("ne", reports.grid_size("x"), 0)):
+        # The spare lanes of a short row run on, which may use up the loop budget. They can be told
+        # apart only within a branch, where they load zeros.
+        always = b.op("eq", plain.uniforms.zero, 0)
+        with b.when(always), b.when(b.op("ne", reports.grid_size("x"), 0)):
             control.run(body)
     else:
         control.run(body)
