@@ -15,6 +15,7 @@ from kaio_nb.sim.state import Batch, ThreadGroup
 _VECTOR_STEPS = 1000  # what anything costs, however few threads do it
 _LINES_PER_STEP = 4
 _FIRST_ITERATION_FACTOR = 4
+_AMPLE = 8
 _MAX_LOGGED = 1 << 22  # accesses that the search for races keeps, at about 40 bytes each
 _ACCESS_STEPS = {ir.Load: 1, ir.Store: 3, ir.Atomic: 10}  # writes have to be searched for races
 
@@ -84,6 +85,17 @@ class Budget(Observer):
         self._factor = _FIRST_ITERATION_FACTOR if max(self._opened.values(), default=0) == 1 else 1
         if threads := sum(len(lanes) for barrier, lanes in arrivals if not barrier.span.via):
             self._spend(threads)
+
+
+def surely_covers(function: ir.Function, threads: int, limit: int) -> bool:
+    """Whether `Budget.covers` would hold, with no need of a sample: the kernel has no loop."""
+    steps = _weight(function.body)
+    for s in ir.walk(function.body):
+        if isinstance(s, Site) and s.access.buffer.space == "global":
+            steps += _ACCESS_STEPS[type(s)]
+        elif isinstance(s, (Site, ir.Loop, ir.For, ir.Barrier)):
+            return False
+    return _AMPLE * steps * threads <= limit
 
 
 def _weight(body: ir.Body) -> int:

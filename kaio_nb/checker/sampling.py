@@ -17,7 +17,7 @@ from kaio_nb import ir
 from kaio_nb.analysis.dependence import storage, written_storage
 from kaio_nb.backends.protocol import Launch
 from kaio_nb.backends.sim import arguments
-from kaio_nb.checker.budget import Budget, OutOfSteps
+from kaio_nb.checker.budget import Budget, OutOfSteps, surely_covers
 from kaio_nb.checker.counts import Counters
 from kaio_nb.checker.detector import Observers, Site, Subject
 from kaio_nb.checker.divergence import Divergence
@@ -60,7 +60,9 @@ def check(
         return _nothing_ran(launch)
     subject = Subject(function, launch)
     blocks, sample = math.prod(launch.grid), _sample(launch.grid)
-    small = blocks == len(sample) or blocks * math.prod(launch.block) <= _NEVER_SAMPLED
+    threads = blocks * math.prod(launch.block)
+    small = blocks == len(sample) or threads <= _NEVER_SAMPLED
+    small = small or surely_covers(function, threads, budget or 0)
     with np.errstate(all="ignore"):
         run = _run(subject, budget, None if budget is None or small else sample)
         batches = -(-blocks // run.batch_size)
