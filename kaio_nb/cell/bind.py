@@ -82,7 +82,7 @@ class Bindings:
             number = self.given.get(parameter.pair, self._variable(parameter.pair))
             if isinstance(number, _COMPLEX):
                 parts |= {parameter.name: number.real, parameters[at + 1].name: number.imag}
-            elif "[" in parameter.name and (part := self._part(parameter.name)) is not NO_DEFAULT:
+            elif (part := self._part(parameter.name)) is not NO_DEFAULT:
                 parts[parameter.name] = part
         given, arguments = parts | self.given, {}
         for p in parameters:
@@ -155,8 +155,14 @@ class Bindings:
 
     def _part(self, name: str) -> object:
         """In our own PTX, each item of a tuple or a complex number is a parameter, as in `p[1]`."""
-        value = self.given.get(whole := whole_name(name), self._variable(whole))
-        for index in map(int, re.findall(r"\[(\d+)\]", name)):
+        whole = whole_name(name)
+        value = NO_DEFAULT if whole == name else self.given.get(whole, self._variable(whole))
+        for digits, word in re.findall(r"\[(\d+)\]|\.(\w+)", name):
+            if word:
+                find = dict.get if isinstance(value, dict) else getattr
+                value = find(value, word, NO_DEFAULT)
+                continue
+            index = int(digits)
             items = (value.real, value.imag) if isinstance(value, _COMPLEX) else value
             value = items[index] if isinstance(items, tuple) and index < len(items) else NO_DEFAULT
         return value
@@ -188,8 +194,8 @@ def passed_names(kernel: Specialiser) -> list[str]:
 
 
 def whole_name(name: str) -> str:
-    """That of the tuple, for an item such as `p[1]`."""
-    return name.partition("[")[0]
+    """That of the tuple, for an item such as `p[1]` or `p.x`."""
+    return re.split(r"[.[]", name)[0]
 
 
 def refuse_copied_arguments(call: Call, sites: CallSites) -> None:

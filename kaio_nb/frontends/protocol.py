@@ -87,6 +87,11 @@ class NullType(ScalarType):
 NULL = NullType(ir.U64)
 
 
+def item_names(name: str, count: int, fields: tuple[str, ...]) -> list[str]:
+    """Those of a tuple's items, as in `p[1]`, or `p.x` where they have `fields`."""
+    return [f"{name}.{field}" for field in fields] or [f"{name}[{at}]" for at in range(count)]
+
+
 @dataclass(frozen=True)
 class TupleType:
     """A tuple of numbers, arrays and tuples, or the parts of a `complex` number.
@@ -99,7 +104,7 @@ class TupleType:
     fields: tuple[str, ...] = ()
 
     def names(self, name: str) -> list[str]:
-        return [f"{name}[{number}]" for number in range(len(self.items))]
+        return item_names(name, len(self.items), self.fields)
 
     def scalars(self, name: str) -> Iterator[tuple[str, ScalarType]]:
         """The numbers at every depth, in order, each with the name of its parameter."""

@@ -22,6 +22,7 @@ from kaio_nb.frontends.protocol import (
     Parameter,
     Specialisation,
     TupleType,
+    item_names,
 )
 from kaio_nb.runtime.arguments import MAX_TUPLE
 
@@ -48,8 +49,9 @@ def _leaves(name: str, tree: _Tree | None, value: Any = None) -> Iterator[tuple[
     if tree is None:
         # One record is passed as an array of no axes, which shares its memory.
         yield name, np.asarray(value) if isinstance(value, np.void) else value
-    for number, item in enumerate(tree.items if tree else ()):
-        yield from _leaves(f"{name}[{number}]", item, value and value[number])
+        return
+    for number, part in enumerate(item_names(name, len(tree.items), tree.fields)):
+        yield from _leaves(part, tree.items[number], value and value[number])
 
 
 def _gathered(tree: _Tree | None, types: Iterator[ArgumentType]) -> ArgumentType:
