@@ -96,11 +96,11 @@ def verdicts(path: Path, scope: Mapping[str, object]) -> Iterator[tuple[str, str
     try:
         kernels, absent = (
             load(text, scope, "rust", name=path.name)[1],
-            "is made by a macro, or is a test's",
+            "is in a host function or a test, or its macro is not called",
         )
     except kaio_nb.KernelError as error:
         kernels, absent = {}, f"{error.message} ({path.name}:{error.line})"
-    by_line = {kernel.definition.span.line: kernel for kernel in kernels.values()}
+    by_line = {kernel.definition.item.node.span.line: kernel for kernel in kernels.values()}
     for mark in marks:
         kernel = by_line.get(text.count("\n", 0, mark.start(1)) + 1)
         yield mark[1], verdict(kernel, scope) if kernel else absent

@@ -30,7 +30,9 @@ _MARKS = (
     ("cuda", _LINE + r"\#" + _DIRECTIVE),
     (
         "rust",
-        _LINE + r"(\#!?\[|(pub(\(\w+\))?\s+)?(use\s+\w+::|((const|unsafe)\s+)*fn\s+\w+\s*[(<]"
+        _LINE
+        + r"(\#!?\[|macro_rules!|(pub(\(\w+\))?\s+)?(use\s+\w+::"
+        r"|((const|unsafe)\s+)*fn\s+\w+\s*[(<]"
         r"|(const|static)\s+\w+\s*:(?!:)|impl(\s+\w|\s*<)|trait\s+\w+\s*[{:<]"
         r"|struct\s+\w+\s*\{\s*(pub\s+)?(?!public|private|protected)\w+\s*:(?!:)))",
     ),

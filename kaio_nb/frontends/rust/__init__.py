@@ -4,7 +4,7 @@ It evaluates the source at compile time, and leaves only arithmetic on numbers f
 
 | Files | Job |
 |---|---|
-| `syntax`, `items` | Text to nodes, and nodes to named items |
+| `syntax`, `macros`, `items` | Text to nodes, and nodes to named items |
 | `types`, `values`, `context` | What the evaluator works on |
 | `resolution` | Names to types, fields and `impl` blocks |
 | `memory`, `places`, `storage` | Reading and writing |
@@ -20,7 +20,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kaio_nb.frontends.protocol import Module
-from kaio_nb.frontends.rust import syntax
+from kaio_nb.frontends.rust import macros, syntax
 from kaio_nb.frontends.rust.dialects import cubecl, kaio
 from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace, is_test
 from kaio_nb.frontends.rust.kernel import RustKernel
@@ -28,6 +28,7 @@ from kaio_nb.frontends.rust.resolution import split
 from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.support.source import Source
 
+_MAX_NOTES = 3
 _CUBE = ("cube", "ruda")
 _SKIPPED = ("inner_attribute_item", "extern_crate_declaration", "empty_statement", *ITEMS)
 
@@ -42,6 +43,7 @@ def parse(
     marks = {item: mark for item in everything if item.is_function and (mark := _mark(item.node))}
     marked = [item for item in items if item in marks] or [*{i.name: i for i in marks}.values()]
     notes = [note for node in nodes if (note := _skipped(node, is_cube or bool(marked)))]
+    notes += root.notes[:_MAX_NOTES]
     if main := root.items.get("main"):
         items.remove(main)
         notes.append("`main` was skipped: the notebook is the host program")
@@ -89,10 +91,7 @@ def _items(space: Namespace, is_thorough: bool) -> Iterator[Item]:
 
 def _skipped(node: Node, is_lenient: bool) -> str:
     """A note, if it is no item. Beside marked kernels, a stray statement is the host's."""
-    if node.kind == "macro_definition" and re.search(r"\(\s*launch|gpu_kernel", node.text):
-        return f"line {node.span.line} was skipped: a macro is not expanded, so it makes no kernels"
-    is_macro = "macro_invocation" in (node.kind, *(child.kind for child in node.children[:1]))
-    if node.kind in _SKIPPED or is_macro:
+    if node.kind in _SKIPPED or macros.call_in(node):
         return ""
     if is_lenient or node.kind.endswith("_item"):
         return f"line {node.span.line} was skipped: it is no part of a kernel"
@@ -108,4 +107,6 @@ def _uncalled(functions: list[Item], items: list[Item]) -> list[Item]:
         if item.kind != "mod" and node.kind == "call_expression"
         if split(node["function"])[1].text != item.name
     }
+    texts = (item.node.text for item in items if item.kind == "macro_definition")
+    called.update(re.findall(r"(?<!fn )\b(\w+)\s*[(:]", " ".join(texts)))
     return [f for f in functions if f.name not in called and "return_type" not in f.node.fields]

@@ -38,6 +38,8 @@ _KINDS = {ArrayType: "an array", ScalarType: "a number", TupleType: "a tuple"}
 class Adapted(tuple[object, ...]):
     """A struct's fields in order, or an enum's variant by name and then its fields."""
 
+    _fields: tuple[str, ...] = ()  # as a named tuple's, where the argument had names
+
 
 def is_slice(type: Type) -> bool:
     """An array that is passed by value is a tuple of numbers instead."""
@@ -115,6 +117,7 @@ class Adapter:
         names = [field.name for field in fields]
         if given is not None and all(map(str.isdecimal, names)):
             value, given = tuple(given.values()), None
+        is_named = given is not None and variant is None
         if given is None:
             is_bare = len(names) == 1 and not isinstance(value, tuple)
             value = (value,) if is_bare else value
@@ -129,7 +132,9 @@ class Adapter:
             if is_fixed and not is_const and not isinstance(adapted, Hashable):
                 raise self.error(path, "is known at compile time, so it cannot be an array")
             parts.append(ConstValue(adapted) if is_fixed and not is_const else adapted)
-        return Adapted(parts)
+        result = Adapted(parts)
+        result._fields = tuple(names) if is_named else ()
+        return result
 
 
 def _variant(value: Any) -> tuple[str, object]:

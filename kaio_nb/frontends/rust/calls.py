@@ -19,6 +19,7 @@ from kaio_nb.frontends.rust.resolution import (
     PASTE_IT,
     Member,
     argument_of,
+    bounds_in_force,
     field_types,
     fields_of,
     find_item,
@@ -26,6 +27,7 @@ from kaio_nb.frontends.rust.resolution import (
     members,
     module_of,
     path_type,
+    promised,
     split,
     type_item,
 )
@@ -45,6 +47,10 @@ from kaio_nb.frontends.rust.values import (
 _STANDARD = re.compile(
     r"(cubecl|ruda|kaio)\w*|std|core|cmp|mem|array|num_traits|prelude|frontend|dsl|cmma|library"
 )
+_FLOAT_METHODS = (
+    "sqrt", "exp", "ln", "sin", "cos", "tan", "tanh", "floor", "ceil", "round", "trunc", "fract",
+    "recip", "powi", "powf", "min", "max", "clamp", "mul_add",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -170,24 +176,26 @@ def _dispatch(
     cx: Context, found: list[Member], generics: Sequence[Type], args: list[Argument], node: Node
 ) -> Value:
     if found[1:]:
-        found = [member for member in found if functions.accepts(cx, member, args, node)] or found
+        found = functions.choose(cx, found, args, node) or found
     if found[1:] and types.bare(found[0].owner) == ANY:
         raise node.error("several types have this function", "name one, as in `Type::function()`")
     return functions.inline(cx, found[0], generics, args, node)
 
 
 def associated(
-    cx: Context, owner: Type, name: Node, generics: Sequence[Type], trait: Node | None = None
+    cx: Context, owner: Type, name: Node, generics: Sequence[Type], bounds: Sequence[Node] = ()
 ) -> Value | None:
-    """`Type::name`: a function or a constant."""
-    found = members(cx, owner, name.text, trait)
+    """`Type::name`: a function or a constant. One that the `bounds` give comes first."""
+    bound = promised(cx, owner, name.text, bounds)
+    found = bound or members(cx, owner, name.text)
     if isinstance(types.bare(owner), types.Unknown):
         guess = cx.inference.scalar(owner) if found else ANY
-        found = [member for member in members(cx, guess, name.text, trait) if found]
+        found = found and (promised(cx, guess, name.text, bounds) or members(cx, guess, name.text))
     keys = [f"{family}::{name.text}" for family in families(owner)]
     own = builtin(cx, keys, generics, owner)
     # In a trait's `abs` for f32, `self.abs()` is the inherent one.
-    if found and not (own and any(frame.item is found[0].item for frame in cx.frames)):
+    is_inside = any(frame.item is member.item for member in found[:1] for frame in cx.frames)
+    if found and not (own and (is_inside or (not bound and _is_inherent(owner, name.text)))):
         if not found[0].item.is_function:
             return functions.constant(cx, found[0], name)
         return Function(partial(_dispatch, cx, found, generics))
@@ -196,11 +204,23 @@ def associated(
     return own
 
 
+def _is_inherent(owner: Type, name: str) -> bool:
+    """Whether Rust's own number has a method that a trait may well repeat."""
+    if not isinstance(type := types.bare(owner), ir.Scalar):
+        return False
+    if name in ("abs", "signum"):
+        return type.is_float or type.is_signed
+    return name in (_FLOAT_METHODS if type.is_float else ("pow", "div_ceil", "count_ones"))
+
+
 def construct(
     cx: Context, type: Type, variant: int | None, args: list[Argument], node: Node
 ) -> Value:
     type = types.instantiate(types.bare(type), cx.frame.site, (node, "constructor"))
     wanted = field_types(cx, type, variant)
+    if any(m.impl.name.partition(" for ")[0].endswith("Drop") for m in members(cx, type, "drop")):
+        message = f"{types.show(type)} implements `Drop`, which a kernel would not run"
+        raise node.error(message, "make it a plain method, and call that")
     if len(args) != len(wanted):
         raise node.error(f"this takes {len(wanted)} field(s), but got {len(args)}")
     parts = [places.conform(cx, v, t, at) for (v, at), t in zip(args, wanted, strict=True)]
@@ -232,7 +252,8 @@ def path(cx: Context, node: Node, what: str = "constant") -> Value:
     owner = path_type(cx, prefix) if prefix else None
     if prefix and owner is not None:
         trait = prefix.children[0].fields.get("alias") if prefix.kind == "bracketed_type" else None
-        if (found := associated(cx, owner, name, generics, trait)) is None:
+        bounds = [trait] if trait else _bounds_of_type(cx, prefix, owner)
+        if (found := associated(cx, owner, name, generics, bounds)) is None:
             raise cx.unknown(name, f"{what} of {types.show(owner)}", _names(cx, owner))
         return found
     if prefix and (item := type_item(cx, prefix)) and item.kind == "trait":
@@ -242,6 +263,22 @@ def path(cx: Context, node: Node, what: str = "constant") -> Value:
             raise cx.unknown(split(prefix)[1], "type or trait", cx.dialect.types, PASTE_IT)
         return Function(partial(_through_trait, cx, None, name, generics))
     return _named(cx, node, generics, what)
+
+
+def _bounds_of_type(cx: Context, written: Node, type: Type) -> list[Node]:
+    """All that generic code knows of a type is its bounds, so they choose its methods."""
+    parts = list(written.walk())
+    if traits := [node["trait"] for node in parts if node.kind == "abstract_type"]:
+        return traits
+    return bounds_in_force(cx, type) if any(n.text in cx.frame.generics for n in parts) else []
+
+
+def _bounds_of_receiver(cx: Context, source: Node, type: Type) -> list[Node]:
+    """Where its type is not written, it is taken for any generic parameter that it could be."""
+    for parameter in cx.frame.item.node.under("parameters"):
+        if parameter.kind == "parameter" and parameter["pattern"].text == source.text:
+            return _bounds_of_type(cx, parameter["type"], type)
+    return [] if source.text[0].isupper() and "(" not in source.text else bounds_in_force(cx, type)
 
 
 def _named(cx: Context, node: Node, generics: list[Type], what: str) -> Value:
@@ -278,7 +315,8 @@ def _named(cx: Context, node: Node, generics: list[Type], what: str) -> Value:
         return own
     if what != "function":
         hint = f"paste its `const`, or write {spelt}=... on the cell's line" * spelt.isupper()
-        raise cx.unknown(node, what, [*cx.frame.names, *cx.dialect.constants], hint)
+        names = (key.partition("#")[0] for key in cx.frame.names)
+        raise cx.unknown(node, what, [*names, *cx.dialect.constants], hint)
     raise cx.unknown(node, what, _names(cx, None), PASTE_IT)
 
 
@@ -323,11 +361,22 @@ def call_value(cx: Context, callee: Value, at: Node, args: list[Argument], node:
     return function.call(args, node)
 
 
+def _by_reference(found: list[Member], is_reference: bool) -> list[Member]:
+    """A trait may be for both `T` and `&T`. The one for the receiver comes first."""
+
+    def is_other(member: Member) -> bool:
+        takes_self = any(p.text == "self" for p in member.item.node.under("parameters"))
+        is_for_reference = member.impl.node["type"].kind == "reference_type"
+        return is_for_reference != (is_reference and takes_self)
+
+    return sorted(found, key=is_other)
+
+
 def user_method(cx: Context, name: str, args: list[Argument], node: Node) -> Value | None:
     """The call of an operator's method, if the source has one for these arguments."""
     owner = args[0][0].type
     found = [m for m in members(cx, types.bare(owner), name) if "trait" in m.impl.node.fields]
-    found = [member for member in found if functions.accepts(cx, member, args, node)]
+    found = _by_reference(functions.choose(cx, found, args, node), isinstance(args[0][0], Ref))
     return functions.inline(cx, found[0], (), args, node) if found else None
 
 
@@ -338,7 +387,7 @@ def _call(cx: Context, node: Node) -> Value:
     if name.kind == "field_expression":
         return _method(cx, node, name, [argument_of(cx, arg) for arg in turbofish])
     is_path = function.kind in ("identifier", "scoped_identifier", "generic_function")
-    if is_path and function.text not in cx.frame.names:
+    if is_path and not cx.frame.find(function):
         callee = path(cx, function, "function")
     else:
         callee = cx.lower(function)
@@ -347,12 +396,16 @@ def _call(cx: Context, node: Node) -> Value:
 
 def _method(cx: Context, node: Node, function: Node, generics: list[Type]) -> Value:
     source, name = function["value"], function["field"]
-    ref = places.target(cx, cx.place(source), source)
+    ref = places.target(cx, given := cx.place(source), source)
     type = ref.place.type
-    callee = associated(cx, type, name, generics)
+    bounds = _bounds_of_receiver(cx, source, type)
+    callee = associated(cx, type, name, generics, bounds)
     if not isinstance(callee, Function):
         raise cx.unknown(name, f"method of {describe(ref.place)}", _names(cx, type))
-    found = members(cx, type, name.text)
+    found = promised(cx, type, name.text, bounds) or members(cx, type, name.text)
+    if any(member.impl.node["type"].kind == "reference_type" for member in found):
+        found = _by_reference(found, ref is not given)
+        callee = Function(partial(_dispatch, cx, found, generics))
     own = next(iter(functions.parameters_of(found[0].item.node)), None) if found else None
     receiver: Value = ref
     if own and "&" in own.tokens and own.is_mutable and not (ref.is_mutable or ref.name):

@@ -119,7 +119,10 @@ class Target:
 
 @dataclass(eq=False)
 class Frame:
-    """One item being lowered. `return` leaves `exit`, or else ends the thread."""
+    """One item being lowered. `return` leaves `exit`, or else ends the thread.
+
+    `declarers` are the nodes that have its generic parameters.
+    """
 
     item: Item
     site: Site
@@ -129,6 +132,14 @@ class Frame:
     targets: list[Target] = field(default_factory=list)
     exit: Region | None = None
     returns: Type | None = None
+    declarers: list[Node] = field(default_factory=list)
+
+    def find(self, name: Node) -> Ref | Generic | None:
+        for key in name.keys:
+            if found := self.names.get(key):
+                return found
+        found = self.names.get(name.text)  # hygiene does not hide a generic parameter
+        return found if isinstance(found, Generic) else None
 
 
 @dataclass(frozen=True)

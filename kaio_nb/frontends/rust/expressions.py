@@ -10,6 +10,7 @@ from kaio_nb.frontends.rust import (
     calls,
     control,
     formatting,
+    macros,
     memory,
     operators,
     places,
@@ -21,8 +22,15 @@ from kaio_nb.frontends.rust.context import HANDLERS, PLACES, Context, handles
 from kaio_nb.frontends.rust.items import Item
 from kaio_nb.frontends.rust.operators import Argument, Product
 from kaio_nb.frontends.rust.patterns import constructor
-from kaio_nb.frontends.rust.resolution import PASTE_IT, argument_of, fields_of, path_type, type_of
-from kaio_nb.frontends.rust.syntax import Node, last_word
+from kaio_nb.frontends.rust.resolution import (
+    PASTE_IT,
+    argument_of,
+    expansion,
+    fields_of,
+    path_type,
+    type_of,
+)
+from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.frontends.rust.values import (
     UNIT,
     ZERO,
@@ -87,12 +95,10 @@ def _tuple(cx: Context, node: Node) -> Value:
 
 @handles("macro_invocation")
 def _macro(cx: Context, node: Node) -> Value:
-    name = node["macro"].text.rpartition(":")[2].strip() or last_word(node)
-    if any(name in space.macros for space in cx.frame.namespace.chain()):
-        message = f"`{name}!` comes from `macro_rules!`, which kernels cannot use"
-        raise node.error(message, "write it as a generic function")
-    if name not in cx.dialect.macros:
-        raise node.error(f"`{name}!` is not part of the Rust that kernels can use")
+    if block := expansion(cx, node):
+        return cx.lower(block)
+    if (name := macros.key(node)[:-1]) not in cx.dialect.macros:
+        raise node.error(f"`{name}!` is not part of the Rust that kernels can use", PASTE_IT)
     return cx.dialect.macros[name](cx, node)
 
 
@@ -154,7 +160,7 @@ def _struct(cx: Context, node: Node) -> Value:
 
 @handles("identifier", "self", table=PLACES)
 def _variable(cx: Context, node: Node) -> Ref:
-    found = cx.frame.names.get(node.text)
+    found = cx.frame.find(node)
     if isinstance(found, Ref):
         return found
     if isinstance(found, Generic):
@@ -256,7 +262,7 @@ def _binary(cx: Context, symbol: str, left: Argument, right: Argument, node: Nod
         args = [(operators.finish(cx, value), at) for value, at in (left, right)]
         if found := calls.user_method(cx, _METHODS.get(symbol, ""), args, node):
             return operators.unary(cx, "!", found, node) if symbol == "!=" else found
-        if symbol not in ("==", "!="):
+        if symbol not in ("==", "!=", "<", "<=", ">", ">="):
             sides = f"{describe(args[0][0])} and {describe(args[1][0])}"
             raise node.error(f"`{symbol}` cannot be applied to {sides}")
     return operators.binary(cx, symbol, left, right, node)

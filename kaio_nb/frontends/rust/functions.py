@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
 from kaio_nb import ir
 from kaio_nb.frontends.rust import control, memory, patterns, places, storage, types
@@ -23,10 +25,12 @@ from kaio_nb.frontends.rust.values import (
     Literal,
     Number,
     Ref,
+    Scalar,
     Value,
     View,
     describe,
 )
+from kaio_nb.support.errors import CompileError
 
 _MAX_RECURSION = 12
 
@@ -66,6 +70,18 @@ def accepts(cx: Context, callee: Member, args: Sequence[Argument], node: Node) -
         wanted = tuple(parameter_type(cx, p) for p in parameters_of(callee.item.node))
     given = tuple(value.type for value, _ in args)
     return cx.inference.fits(types.Applied("tuple", wanted), types.Applied("tuple", given))
+
+
+def choose(cx: Context, found: list[Member], args: Sequence[Argument], node: Node) -> list[Member]:
+    """Those that accept the arguments. Of several, an open number takes the one for its guess."""
+    found = [member for member in found if accepts(cx, member, args, node)]
+    if not found[1:]:
+        return found
+    guessed = [
+        (Number(ir.FALSE, cx.inference.scalar(v.type)) if isinstance(v, Scalar) else v, at)
+        for v, at in args
+    ]
+    return [member for member in found if accepts(cx, member, guessed, node)] or found
 
 
 def inline(
@@ -147,19 +163,25 @@ def leave_function(cx: Context, value: Value, node: Node) -> Value:
 
 @handles("closure_expression")
 def _closure(cx: Context, node: Node) -> Value:
-    home, names, namespace = cx.frame, dict(cx.frame.names), cx.frame.namespace
-    used = (n.text for n in node["body"].walk() if n.kind in ("identifier", "self"))
-    for name in dict.fromkeys(used) if "move" in node.tokens else ():
-        if isinstance(ref := names.get(name), Ref):
+    return _capture(cx, node, replace(cx.frame, names=ChainMap(dict(cx.frame.names))))
+
+
+def _capture(cx: Context, node: Node, home: Frame) -> Function:
+    """A `move` closure has copies of its variables, and so has each copy of it."""
+    names, namespace, parameters = dict(home.names), home.namespace, node["parameters"].children
+    used = set(re.findall(r"\w+", node["body"].text)) if "move" in node.tokens else ()
+    moved = {k: ref for k, ref in names.items() if isinstance(ref, Ref) and k.split("#")[0] in used}
+    for name, ref in moved.items():
+        with suppress(CompileError):  # it may have no value yet, or the name be a field's
             copy = storage.allocate(cx, places.read(cx, ref, node), cx.variable(node, name))
             names[name] = replace(ref, place=copy)
-    parameters = node["parameters"].children
 
     def call(args: list[Argument], use: Node) -> Value:
         if len(args) != len(parameters):
             raise use.error(f"the closure takes {len(parameters)} argument(s), but got {len(args)}")
         site = cx.frame.site.call((use, node))
         frame = Frame(home.item, site, namespace, home.generics, ChainMap({}, names))
+        frame.declarers = home.declarers
 
         def run(region: Region) -> Value:
             returned = node.fields.get("return_type")
@@ -174,7 +196,9 @@ def _closure(cx: Context, node: Node) -> Value:
         with cx.inside(frame):
             return control.exitable(cx, use, run)
 
-    return Function(call)
+    has_state = any(ref.is_mutable for ref in moved.values())
+    copy_of = partial(_capture, cx, node, replace(home, names=ChainMap(names)))
+    return Function(call, copy_of if has_state else None)
 
 
 def constant(cx: Context, owner: Item | Member, node: Node, given: Value | None = None) -> Value:

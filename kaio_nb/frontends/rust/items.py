@@ -10,11 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
+from kaio_nb.frontends.rust import macros
 from kaio_nb.frontends.rust.syntax import Node
+from kaio_nb.support.errors import CompileError
 
 _VALUES = ("function_item", "function_signature_item", "const_item", "static_item")
 _TYPES = ("struct_item", "enum_item", "trait_item", "type_item", "mod_item")
 ITEMS = (*_VALUES, *_TYPES, "impl_item", "use_declaration", "macro_definition")
+_MAX_EXPANDED = 200_000  # the bytes that macros may add to a module
 
 
 def is_test(node: Node) -> bool:
@@ -52,6 +55,8 @@ class Item:
         if self.kind == "impl":
             first = [item.name for item in self.members.items.values()][:1]
             return " with ".join([f"impl {self.name}", *first])  # a type may have several
+        if self.kind == "macro_definition":
+            return f"{self.name}!"
         return type_key(self.name) if self.node.kind in _TYPES else self.name
 
     @property
@@ -77,7 +82,8 @@ class Item:
 class Namespace:
     """`imports` has the path of each name that a `use` brings in, and `globs` those before a `*`.
 
-    `doubles` are the keys that several items have, each under a `#[cfg]`.
+    `doubles` are the keys that several items have, as macros and those under a `#[cfg]` may.
+    It has the items of the macros' `expansions`, and `notes` tell of calls that were skipped.
     """
 
     parent: Namespace | None
@@ -86,31 +92,55 @@ class Namespace:
     impls: list[Item] = field(default_factory=list)
     imports: dict[str, tuple[str, ...]] = field(default_factory=dict)
     globs: list[tuple[str, ...]] = field(default_factory=list)
-    macros: set[str] = field(default_factory=set)
     doubles: set[str] = field(default_factory=set)
+    expansions: set[Node] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
         cls, nodes: Iterable[Node], parent: Namespace | None, is_module: bool = False
     ) -> Namespace:
         result = cls(parent, is_module or parent is None)
-        for node in nodes:
-            condition = node.attribute("cfg")
+        for node, is_made in result._expanded(nodes):
+            may_repeat = is_made or node.attribute("cfg")
             if node.kind not in ITEMS or (is_test(node) and node.kind != "mod_item"):
                 continue
             if node.kind == "use_declaration":
                 result._use(node["argument"], ())
-            elif node.kind == "macro_definition":
-                result.macros.add(node["name"].text)
             elif (item := Item(node, result)).kind == "impl":
                 result.impls.append(item)
             elif item.key not in result.items or item.name == "_":
                 result.items[item.key] = item
-            elif condition:
+            elif item.kind == "macro_definition":
+                result.items[item.key] = item
+                result.doubles.add(item.key)
+            elif may_repeat:
                 result.doubles.add(item.key)
             else:
                 raise node["name"].error(f"`{item.name}` is defined twice")
         return result
+
+    def _expanded(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, bool]]:
+        """With the items that its macros make, and whether each is one of those."""
+        pending, size = [(node, False) for node in nodes][::-1], 0
+        while pending:
+            node, is_made = pending.pop()
+            if (call := macros.call_in(node)) is None or is_test(node):
+                yield node, is_made
+                continue
+            known = (space.items.get(macros.key(call)) for space in self.chain())
+            if (macro := next(filter(None, known), None)) is None:
+                continue
+            try:
+                if size > _MAX_EXPANDED:
+                    raise call.error(f"macros have made over {_MAX_EXPANDED:,} bytes of source")
+                size += 100  # so that a macro which only calls itself ends too
+                self.expansions.add(block := macros.expand(macro.node, call))
+                size += block.end
+                pending += [(child, True) for child in block.children[::-1]]
+            except CompileError as error:  # it may be the host's
+                size += macros.MAX_STEPS
+                self.notes.append(f"line {call.span.line} was skipped: {error.message}")
 
     def _use(self, node: Node, prefix: tuple[str, ...]) -> None:
         def path(part: Node | None) -> tuple[str, ...]:
@@ -133,16 +163,15 @@ class Namespace:
             yield namespace
             namespace = namespace.parent
 
-    def nested(self) -> Iterator[Namespace]:
+    @cached_property
+    def nested(self) -> list[Namespace]:
         """Itself, and its modules at any depth."""
-        yield self
-        for item in self.items.values():
-            if item.kind == "mod":
-                yield from item.members.nested()
+        modules = (item.members for item in self.items.values() if item.kind == "mod")
+        return [self, *(inner for module in modules for inner in module.nested)]
 
     @cached_property
     def impls_in_reach(self) -> list[Item]:
-        spaces = dict.fromkeys(inner for outer in self.chain() for inner in outer.nested())
+        spaces = dict.fromkeys(inner for outer in self.chain() for inner in outer.nested)
         return [impl for space in spaces for impl in space.impls]
 
     def module_at(self, path: Sequence[str]) -> Namespace | None:
@@ -156,15 +185,15 @@ class Namespace:
                 continue
             routes = (space.imports[word] for space in spaces if word in space.imports)
             key = type_key(next(routes, (word,))[-1])
-            items = (space.items.get(key) for outer in spaces for space in outer.nested())
+            items = (space.items.get(key) for outer in spaces for space in outer.nested)
             found = next((item.members for item in items if item and item.kind == "mod"), None)
         return found
 
     def own(self, key: str) -> Item | None:
         item = self.items.get(key)
         if item and key in self.doubles:
-            hint = "there are no features to choose by: delete all but one"
-            raise item.node["name"].error(f"`{item.name}` is defined twice, under `#[cfg]`", hint)
+            hint = "delete all but one: there are no features for a `#[cfg]` to choose by"
+            raise item.node["name"].error(f"`{item.name}` is defined twice", hint)
         return item
 
     def names(self) -> list[str]:
@@ -192,6 +221,8 @@ class Outside:
     def find(self, key: str) -> object:
         """The notebook's item or number, or None."""
         found = self._seen[key] = self.scope.get(key)
+        if found is None:
+            return None
         if is_number(found):
             self.constants[key] = found
         elif kernel := inspect.getattr_static(found, "definition", None):  # it may be called too

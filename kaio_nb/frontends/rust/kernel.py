@@ -277,7 +277,7 @@ def _lanes(cx: Context, parameter: str) -> int:
     name = "line_size" if "N" in cx.frame.generics or cx.outside.given("line_size") else "N"
     given = cx.outside.given(name)
     if isinstance(given, Mapping):
-        given = given.get(parameter, given.get(parameter.partition("[")[0]))
+        given = given.get(parameter, given.get(re.split(r"[.[]", parameter)[0]))
     return _require_lanes(1 if given is None else given, name, node["name"])
 
 

@@ -92,7 +92,7 @@ def _target(
     cx: Context, node: Node, whole: Region, iteration: Region, run: Callable[[], object]
 ) -> None:
     label = node.child("label")
-    cx.frame.targets.append(Target(label.text if label else None, whole, iteration))
+    cx.frame.targets.append(Target(label.keys[0] if label else None, whole, iteration))
     try:
         with cx.scope():
             run()
@@ -194,7 +194,7 @@ def _exit(cx: Context, node: Node) -> Value:
     found = [
         target
         for target in cx.frame.targets
-        if (target.name == label.text if label else target.iteration)
+        if (target.name == label.keys[0] if label else target.iteration)
         and (is_break or target.iteration)
     ]
     if not found:

@@ -116,6 +116,9 @@ def accesses(cx: Context, element: Element, together: bool = True) -> list[ir.Ac
         return [access(own, ir.Axis(ir.const(ir.I64, k), count, ONE)) for k in range(lanes)]
     guard = f"if {element.text or 'i'} < {view.name}.len() {{ ... }}"
     hint = f"its index and length count vectors of {lanes}; guard the access with `{guard}`"
+    if view.shape and view.shape[1:] and "stride" in element.text:
+        size = f"{view.name}.vector_size()"
+        hint = f"its index counts vectors of {lanes}, and a stride numbers: divide it by `{size}`"
     require_inside(cx, view.name, element.index, view.length, hint)
     first, extent = b.op("mul", element.index, lanes), b.op("mul", view.length, lanes)
     axes = [ir.Axis(b.op("add", first, k), extent, ONE, checked=False) for k in range(lanes)]

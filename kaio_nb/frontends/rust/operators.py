@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,6 +29,7 @@ from kaio_nb.frontends.rust.values import (
     describe,
     is_bare,
     number,
+    tuple_of,
 )
 from kaio_nb.ir.folding import fold_untyped
 
@@ -52,6 +54,7 @@ _OPERATIONS: dict[str, tuple[str, str | None, str | None]] = {
     ">": ("gt", "gt", None),
     ">=": ("ge", "ge", None),
 }
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _LARGEST_LITERAL = 1 << 128
 
 
@@ -181,6 +184,8 @@ def binary(cx: Context, symbol: str, left: Argument, right: Argument, node: Node
     if symbol in ("==", "!=") and not (places.is_numeric(a) and places.is_numeric(c)):
         same = equal(cx, a, c, node)
         return number(same if symbol == "==" else cx.b.op("not", same))
+    if symbol in _ORDERS and isinstance(a, (Compound, Enum)) and not places.is_vector(a):
+        return number(_ordered(cx, symbol, a, places.conform(cx, c, a.type, right[1]), node))
     if is_bare(a, int) and is_bare(c, int) and not (a.wraps or c.wraps):
         is_alike = symbol in ("<<", ">>") or cx.inference.unify(a.type, c.type)
         value = fold_untyped(_OPERATIONS[symbol][0], a.value, c.value)
@@ -277,6 +282,23 @@ def equal(cx: Context, a: Value, b: Value, node: Node) -> ir.Operand:
         message = f"{describe(own)} has an `eq` of its own, which this comparison would not call"
         raise node.error(message, "compare the parts one by one")
     return every(cx, [equal(cx, *pair, node) for pair in zip(left, right, strict=True)])
+
+
+def _ordered(cx: Context, symbol: str, a: Value, b: Value, node: Node) -> ir.Operand:
+    """As a derived `PartialOrd` has it: the first parts that differ decide."""
+    if members(cx, a.type, "partial_cmp"):
+        message = f"{describe(a)} has a `partial_cmp` of its own, which `{symbol}` would not call"
+        raise node.error(message, "compare the parts one by one")
+    if isinstance(a, Enum) and isinstance(b, Enum):
+        if any(places.items(cx, p, node) for p in (*a.payloads.values(), *b.payloads.values())):
+            raise node.error(f"`{symbol}` cannot be applied to variants that have fields")
+        a, b = (tuple_of(_discriminant(cx, side, node)) for side in (a, b))
+    left, right = (places.values_in(cx, side, node) for side in (a, b))
+    result: ir.Operand = ir.const(ir.BOOL, _ORDERS[symbol](len(left), len(right)))
+    for x, y in reversed([*zip(left, right, strict=False)]):
+        decided = places.typed(cx, binary(cx, symbol, (x, node), (y, node), node), ir.BOOL, node)
+        result = cx.b.op("select", equal(cx, x, y, node), result, decided)
+    return result
 
 
 def every(cx: Context, conditions: Sequence[ir.Operand]) -> ir.Operand:

@@ -19,7 +19,7 @@ from kaio_nb.frontends.rust.resolution import (
 )
 from kaio_nb.frontends.rust.syntax import Node
 from kaio_nb.frontends.rust.types import Type
-from kaio_nb.frontends.rust.values import Compound, Enum, Holder, Ref, Value, View, describe
+from kaio_nb.frontends.rust.values import Chosen, Compound, Enum, Holder, Ref, Value, View, describe
 
 _CONSTANTS = (
     "integer_literal", "float_literal", "negative_literal", "boolean_literal", "string_literal",
@@ -63,7 +63,7 @@ def declare(cx: Context, name: Node, value: Value, is_mutable: bool) -> None:
         outer, cx.naming = cx.naming, name.text
         value = storage.allocate(cx, value, variable)
         cx.naming = outer
-    cx.frame.names[name.text] = Ref(value, is_mutable, "" if name.is_library else name.text)
+    cx.frame.names[name.keys[0]] = Ref(value, is_mutable, "" if name.is_library else name.text)
 
 
 def declare_later(cx: Context, pattern: Node, type: Type) -> None:
@@ -76,7 +76,7 @@ def declare_later(cx: Context, pattern: Node, type: Type) -> None:
         declare_later(cx, pattern.children[-1], type)
     else:
         holder = Holder(None, cx.variable(pattern, pattern.text, is_shown=True), type)
-        cx.frame.names[pattern.text] = Ref(holder, True, pattern.text)
+        cx.frame.names[pattern.keys[0]] = Ref(holder, True, pattern.text)
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,13 @@ class Match:
         return self._fields(node, ref, borrows)
 
     def _parts(self, ref: Ref, node: Node) -> list[Ref]:
-        if not isinstance(places.content(ref.place), (Compound, View)):
+        if isinstance(held := places.content(ref.place), Chosen):
+            count = len(places.items(self.cx, places.load(self.cx, held.options[0], node), node))
+            indices = (ir.const(ir.I64, at) for at in range(count))
+            if types.head(held.type) in types.SLICES:
+                return [places.element(self.cx, ref, index, node) for index in indices]
+            return [replace(ref, place=places.part(held, at)) for at in range(count)]
+        if not isinstance(held, (Compound, View)):
             ref = Ref(places.load(self.cx, ref.place, node), False)
         return [replace(ref, place=part) for part in places.items(self.cx, ref.place, node)]
 
@@ -188,6 +194,16 @@ class Match:
         tests = [self._test(p, part, borrows) for p, part in zip(given, parts, strict=True)]
         return operators.every(self.cx, tests)
 
+    def _payload(self, place: Value, variant: int, value: Value, node: Node) -> Value:
+        """An option that cannot be this variant is never chosen, so any place can stand for it."""
+        place = places.content(place)
+        if isinstance(place, Chosen):
+            options = tuple(self._payload(each, variant, value, node) for each in place.options)
+            return Chosen(options, place.index, value.type)
+        if isinstance(place, Enum) and variant in place.payloads:
+            return place.payloads[variant]
+        return storage.temporary(self.cx, value, node).place
+
     def _fields(self, node: Node, ref: Ref, borrows: bool) -> ir.Operand:
         cx, (path, *given) = self.cx, node.children
         if (found := constructor(cx, path)) is None:
@@ -198,14 +214,14 @@ class Match:
         assert isinstance(item, Item)
         condition: ir.Operand = ir.TRUE
         if variant is not None:
-            if not isinstance(enum := places.content(ref.place), Enum):
-                ref = Ref(enum := places.load(cx, enum, node), False)
+            held = places.content(ref.place)
+            enum = held if isinstance(held, Enum) else places.load(cx, held, node)
             assert isinstance(enum, Enum)
             tag = cx.operand(places.scalar(cx, enum.tag, node))
             condition = cx.b.op("eq", tag, variant)
             if condition == ir.FALSE or variant not in enum.payloads:
                 return ir.FALSE
-            ref = replace(ref, place=enum.payloads[variant])
+            ref = replace(ref, place=self._payload(held, variant, enum.payloads[variant], node))
         parts = self._parts(ref, node)
         if node.kind == "tuple_struct_pattern":
             return cx.b.op("and", condition, self._in_order(node, given, parts, borrows))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kaio_nb import ir
-from kaio_nb.frontends.rust import types
+from kaio_nb.frontends.rust import macros, types
 from kaio_nb.frontends.rust.context import Context, Frame
 from kaio_nb.frontends.rust.items import Item, Namespace, type_key
 from kaio_nb.frontends.rust.syntax import Node, last_word
@@ -53,8 +53,19 @@ def find_item(
     if cx.frame.item.node.is_library:
         return None
     # The cell's line may name a type that is in a module.
-    nested = (space.own(key) for space in [*start.chain()][-1].nested() if is_type)
-    return next(filter(None, nested), None) or cx.outside.find(key)
+    for space in [*start.chain()][-1].nested if is_type else ():
+        if item := space.own(key):
+            return item
+    return cx.outside.find(key)
+
+
+def expansion(cx: Context, call: Node) -> Node | None:
+    """The block that the call of a `macro_rules!` stands for."""
+    if not isinstance(macro := find_item(cx, macros.key(call)), Item):
+        return None
+    block = macros.expand(macro.node, call)
+    cx.spend(call, (block.end - block.start) // 8)
+    return block
 
 
 def module_of(cx: Context, prefix: Node | None) -> Namespace | None:
@@ -192,6 +203,7 @@ def bind_generics(
 ) -> tuple[Type, ...]:
     """Give the frame an item's generic parameters. With `infers`, those left out are unknowns."""
     frame, bound = cx.frame, []
+    frame.declarers.append(node)
     for at, parameter in enumerate(generic_parameters(node)):
         if "name" not in parameter.fields:
             raise parameter.error("this generic parameter is not one that kernels can use")
@@ -259,15 +271,17 @@ def impls(cx: Context, owner: Type) -> list[Item]:
 
 
 def trait_of(cx: Context, impl: Item) -> Item | None:
-    if "trait" not in impl.node.fields:
-        return None
-    with contextlib.suppress(CompileError), within(cx, impl, impl.node):
-        return type_item(cx, impl.node["trait"])
-    return None
+    known = cx.inference.traits
+    if "trait" in impl.node.fields and impl not in known:
+        with contextlib.suppress(CompileError), within(cx, impl, impl.node):
+            known[impl] = type_item(cx, impl.node["trait"])
+    return known.get(impl)
 
 
 def members(cx: Context, owner: Type, key: str, trait: Node | None = None) -> list[Member]:
-    found = []
+    found, args = [], list[Type]()
+    with contextlib.suppress(CompileError):  # a supertrait's may name what is not in reach here
+        args = [argument_of(cx, arg) for arg in split(trait)[2]] if trait else []
     for impl in impls(cx, owner):
         named = impl.node.fields.get("trait")
         if trait and not (named and split(named)[1].text == split(trait)[1].text):
@@ -275,17 +289,43 @@ def members(cx: Context, owner: Type, key: str, trait: Node | None = None) -> li
         item, default = impl.members.own(key), None
         if item is None and (default := trait_of(cx, impl)):
             item = default.members.own(key)
-        if item and item.kind != "function_signature" and _applies(cx, impl, owner):
+        if item and item.kind != "function_signature" and _applies(cx, impl, owner, args):
             found.append(Member(item, impl, owner, default))
     return found
 
 
-def _applies(cx: Context, impl: Item, owner: Type) -> bool:
+def bounds_in_force(cx: Context, owner: Type) -> list[Node]:
+    """Those on the generic parameters that stand for a type. In a trait, `Self` is one."""
+    found, generics = [], cx.frame.generics
+    for node in cx.frame.declarers:
+        own = {p["name"].text: bounds_of(node, p) for p in generic_parameters(node)}
+        own |= {"Self": [node["name"]]} if node.kind == "trait_item" else {}
+        for name in (name for name in own if name in generics):
+            found += own[name] if cx.inference.fits(generics[name], owner) else []
+    return found
+
+
+def promised(cx: Context, owner: Type, key: str, bounds: Sequence[Node]) -> list[Member]:
+    """The members that these traits or their supertraits give."""
+    pending = list(bounds)
+    for bound in pending:
+        if found := members(cx, owner, key, bound):
+            return found
+        if trait := type_item(cx, bound):
+            pending += [each for each in trait.node.under("bounds") if each not in pending]
+    return []
+
+
+def _applies(cx: Context, impl: Item, owner: Type, args: Sequence[Type] = ()) -> bool:
+    """`args` are those that its trait must have."""
     # A host's `impl` may name any type at all.
     with contextlib.suppress(CompileError), within(cx, impl, impl.node, Site()):
         bind_generics(cx, impl.node, (), infers=True)
         if not cx.inference.fits(type_of(cx, impl.node["type"]), owner):
             return False
+        for wanted, own in zip(args, split(impl.node["trait"])[2] if args else (), strict=False):
+            if not cx.inference.fits(argument_of(cx, own), wanted):
+                return False
         whole = (
             p for p in generic_parameters(impl.node) if p["name"].text == impl.node["type"].text
         )

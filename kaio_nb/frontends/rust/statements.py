@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from kaio_nb import ir
-from kaio_nb.frontends.rust import control, functions, patterns, places, types
+from kaio_nb.frontends.rust import control, functions, macros, patterns, places, types
 from kaio_nb.frontends.rust.context import Context, Exited, Region, Target, handles
 from kaio_nb.frontends.rust.control import Arm
-from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace
+from kaio_nb.frontends.rust.items import ITEMS, Item, Namespace, is_test
 from kaio_nb.frontends.rust.patterns import Match
-from kaio_nb.frontends.rust.resolution import type_of
+from kaio_nb.frontends.rust.resolution import expansion, type_of
 from kaio_nb.frontends.rust.syntax import Node, last_word
 from kaio_nb.frontends.rust.values import UNIT, Enum, Ref, Value, describe, number
 
@@ -26,7 +26,7 @@ def _block(cx: Context, node: Node) -> Value:
         return _statements(cx, node)
 
     def run(region: Region) -> Value:
-        cx.frame.targets.append(Target(label.text, region, None))
+        cx.frame.targets.append(Target(label.keys[0], region, None))
         try:
             return _statements(cx, node)
         finally:
@@ -36,18 +36,39 @@ def _block(cx: Context, node: Node) -> Value:
 
 
 def _statements(cx: Context, node: Node) -> Value:
-    result: Value = UNIT
     with cx.scope():
-        if any(child.kind in ITEMS for child in node.children):
-            known = cx.inference.namespaces
-            cx.frame.namespace = known.get(node) or Namespace.of(node.children, cx.frame.namespace)
-            known[node] = cx.frame.namespace
-        for child in node.children:
-            if child.kind not in _IGNORED:
-                result = cx.lower(child)
-            elif child.kind == "empty_statement":
-                result = UNIT
+        return _in_scope(cx, node)
+
+
+def _in_scope(cx: Context, node: Node) -> Value:
+    """What they declare stays in the present scope, as the statements of a macro need."""
+    result: Value = UNIT
+    frame, known = cx.frame, cx.inference.namespaces
+    has_items = any(child.kind in ITEMS for child in node.children)
+    if has_items and not any(node in space.expansions for space in frame.namespace.chain()):
+        known[node] = known.get(node) or Namespace.of(node.children, frame.namespace)
+        frame.namespace = known[node]
+    for child in node.children:
+        if child.attributes and child.kind not in ITEMS and not _is_configured(child):
+            continue
+        if (call := macros.call_in(child)) and (block := expansion(cx, call)):
+            result = cx.run(_in_scope, block)
+            result = UNIT if ";" in child.tokens else result
+        elif child.kind == "macro_definition":
+            frame.names.update({key + macros.mark(child): v for key, v in frame.names.items()})
+        elif child.kind not in _IGNORED:
+            result = cx.lower(child)
+        elif child.kind == "empty_statement":
+            result = UNIT
     return result
+
+
+def _is_configured(node: Node) -> bool:
+    """Whether a `#[cfg]` leaves a statement or an arm in."""
+    if (attribute := node.attribute("cfg")) and not is_test(node):
+        hint = "delete the attribute to keep what it marks, or else delete both"
+        raise attribute.error("there are no features for this `#[cfg]` to choose by", hint)
+    return attribute is None
 
 
 @handles("unsafe_block", "parenthesized_expression", "else_clause")
@@ -170,6 +191,8 @@ def _match(cx: Context, node: Node) -> Value:
     arms: list[tuple[Node, Node | None, Arm, Node]] = []
     for arm in node.under("body"):
         pattern, value = arm["pattern"], arm["value"]
+        if not _is_configured(pattern):
+            continue
         guard, run = pattern.fields.get("condition"), partial(cx.lower, value)
         arms += [(option, guard, run, value) for option in _alternatives(pattern.children[0])]
     ref = cx.place(node["value"])

@@ -72,6 +72,8 @@ def allocate(cx: Context, value: Value, variable: Variable) -> Value:
             raise node.error(
                 f"{what} cannot be chosen at run time", "use it in each branch instead"
             )
+        case Function() if value.copy:
+            value = value.copy()
     return Holder(value, variable)
 
 

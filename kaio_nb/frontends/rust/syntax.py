@@ -47,12 +47,16 @@ class Document:
             columns = [len(line.encode()[:n].decode(errors="ignore")) for n in columns]
         return Span(self.source, number, columns[0], min(columns[1], len(line)))
 
+    def marks(self, offset: int) -> tuple[str, ...]:
+        """What ends the keys of a variable that is named here. Only macros add any."""
+        return ("",)
+
 
 @dataclass(eq=False, repr=False)
 class Node:
     """`children` are the named ones, without comments. `tokens` are the others, such as `;`.
 
-    `attributes` are those that stand before it.
+    `attributes` are those that stand before it. A macro's call has `expansions`, by definition.
     """
 
     kind: str
@@ -63,6 +67,7 @@ class Node:
     fields: dict[str, Node] = field(default_factory=dict)
     tokens: list[str] = field(default_factory=list)
     attributes: list[Node] = field(default_factory=list)
+    expansions: dict[Node, Node] = field(default_factory=dict)
     _contents: dict[str, Node] = field(default_factory=dict)
 
     @cached_property
@@ -75,7 +80,13 @@ class Node:
 
     @property
     def lines(self) -> Lines:
-        return Lines(self.document.source, self.span.line, self.document.line(self.end))
+        first = self.span.line
+        return Lines(self.span.source, first, max(first, self.document.line(self.end)))
+
+    @property
+    def keys(self) -> list[str]:
+        """Those of the variables that it may name. It declares the first."""
+        return [self.text + mark for mark in self.document.marks(self.start)]
 
     @cached_property
     def is_library(self) -> bool:
@@ -165,6 +176,16 @@ def parse(source: Source) -> Node:
     document = Document(source)
     whole = Node("source_file", document, 0, len(document.data))
     return _Converter(document, 0, whole).parse(document.data)
+
+
+def parse_block(document: Document) -> Node:
+    whole = Node("source_file", document, 0, len(document.data))
+    (statement,) = _Converter(document, 0, whole).parse(document.data).children
+    return statement.children[0]
+
+
+def is_valid(data: bytes) -> bool:
+    return not tree_sitter.Parser(_language()).parse(data).root_node.has_error
 
 
 def _descendants(root: tree_sitter.Node) -> Iterator[tree_sitter.Node]:

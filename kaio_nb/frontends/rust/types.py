@@ -155,6 +155,7 @@ class Inference:
     def __init__(self) -> None:
         self.root = Site()
         self.namespaces: dict[Hashable, Namespace] = {}  # so a block's items stay the same ones
+        self.traits: dict[Item, Item | None] = {}  # that of each `impl`, once it is looked up
         self.learnt = False
         self.doubt: CompileError | None = None
         self._trail: list[tuple[Unknown, Unknown]] = []

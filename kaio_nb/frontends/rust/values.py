@@ -217,6 +217,7 @@ class Function(Value):
     """A closure, or a function that is passed on. It is given its arguments and the call."""
 
     call: Callable[[list[tuple[Value, Node]], Node], Value]
+    copy: Callable[[], Function] | None = None  # for a closure that holds variables of its own
     type = Applied("fn")
 
 

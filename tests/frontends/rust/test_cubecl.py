@@ -371,6 +371,60 @@ def test_types_and_methods_from_earlier_cells_are_never_stale():
         assert (y[0], scope["Pair"]) == (expected, "the notebook's own")
 
 
+MACROS = """macro_rules! elementwise {
+    ($($name:ident($v:ident) = $value:expr;)*) => { $(
+        #[cube(launch)] fn $name<F: Float>(x: &[F], y: &mut [F]) {
+            let $v = x[UNIT_POS];
+            y[UNIT_POS] = $value;
+        }
+    )* };
+}
+elementwise! {
+    cubed(x) = x * x * x;
+    wrong(v) = v + 1u32;
+}"""
+
+
+def test_a_macro_makes_kernels_whose_errors_are_at_the_users_lines():
+    kernels, x, y = load(MACROS, {})[1], digits(4), digits(8)
+    kernels["cubed"].launch(x, y, block=4)
+    np.testing.assert_array_equal(y[:4], x**3)
+    with pytest.raises(KernelFault, match=r"x\[4\] is out of bounds") as fault:
+        kernels["cubed"].launch(x, y, block=5)
+    with pytest.raises(CompileError, match="expected f32, found u32") as error:
+        kernels["wrong"].launch(x, y, block=4)
+    assert (fault.value.line, error.value.line) == (4, 11)
+
+
+def test_a_macro_from_an_earlier_cell_is_never_stale():
+    scope, y = {}, np.zeros(1, "u4")
+    run = load("#[cube(launch)] fn k(y: &mut [u32]) { y[0] = mix!(3, 4); }", scope)[1]["k"]
+    for sign, expected in (("+", 7), ("*", 12)):
+        macro = f"macro_rules! mix {{ ($a:expr, $b:expr) => {{ $a {sign} $b }} }}"
+        scope |= load(macro, scope)[0].helpers
+        run[1, 1](y)
+        assert y[0] == expected
+
+
+def test_a_stride_counts_numbers_and_the_hint_says_so():
+    signature = "<N: Size>(x: &Tensor<Vector<f32, N>>, y: &mut [Vector<f32, N>])"
+    x, y = digits(4, 8), digits(4, 4)
+    with pytest.raises(KernelFault) as fault:
+        kernel(signature, "y[UNIT_POS] = x[UNIT_POS * x.stride(0)];", N=4).launch(x, y, block=4)
+    size = re.search("divide it by `(.*)`", fault.value.hint)[1]
+    body = f"y[UNIT_POS] = x[UNIT_POS * x.stride(0) / {size}];"
+    kernel(signature, body, N=4).launch(x, y, block=4)
+    np.testing.assert_array_equal(y, x[:, :4])
+
+
+def test_a_bad_field_is_called_by_its_name():
+    run = kernel("(job: &Job)", "", "struct Job { count: u32, data: Array<f32> }")
+    with pytest.raises(KernelError, match=r"job\.count was given -2"):
+        run.launch({"data": digits(2), "count": -2}, block=1)
+    with pytest.raises(KernelError, match=r"job\.data must hold f32"):
+        run.launch({"data": digits(2, dtype="f8"), "count": 2}, block=1)
+
+
 def test_debug_print(backend, capsys):
     body = r'debug_print!("unit %d has %.1f, 100%%\n", UNIT_POS, x[UNIT_POS]);'
     kernel("(x: &[f32])", body).launch(np.ones(2, "f4"), block=2, backend=backend)
@@ -399,6 +453,14 @@ def test_debug_print(backend, capsys):
         ("if Vector::<u32, Const<2>>::new(n) > Vector::new(1) {}", "select_many"),
         ("use crate::special::erf; y[0] = erf(x[0]);", "no function called `erf`"),
         ("y[0] = x[0].rotate_left(1);", "takes integers"),
+        ('#[cfg(feature = "fast")] { y[0] = 1.0; }', "no features for this `#[cfg]`"),
+        ("struct G; impl Drop for G { fn drop(&mut self) {} } let g = G;", "G implements `Drop`"),
+        ("macro_rules! m { ($a:ident) => {} } m!(1);", "no rule of `m!` matches"),
+        ("macro_rules! m { () => { v } } let v = 1; m!();", "no variable called `v`"),
+        ("macro_rules! m { () => { 1 + m!() } } m!();", "nested"),
+        ("macro_rules! m { ($($t:tt)*) => { m!($($t)* $($t)*) } } m!(1);", "over"),
+        ("macro_rules! m { ($($a:tt)*) => { $a } } m!(1);", "`$a` repeats"),
+        ("macro_rules! m { () => { let = ; } } m!();", "invalid Rust"),
         ("match n { LIMIT => {} _ => {} }", "no variable called `LIMIT`"),
     ],
     ids=lambda value: value[:30],

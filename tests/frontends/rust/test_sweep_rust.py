@@ -7,7 +7,11 @@ FILE = """enum Mode { Plain, Scaled(f32) }
 #[cube(launch)] fn bad(y: &mut [u32]) { y[0] = LIMIT; }
 macro_rules! make { () => {
     #[cube(launch)] fn made() {}
-} }"""
+} }
+macro_rules! unused { () => {
+    #[cube(launch)] fn never() {}
+} }
+make!();"""
 
 
 def test_each_kernel_gets_a_verdict(tmp_path):
@@ -15,5 +19,6 @@ def test_each_kernel_gets_a_verdict(tmp_path):
     assert dict(sweep_rust.verdicts(path, {})) == {
         "good": "loads",
         "bad": "there is no variable called `LIMIT` (k.rs:3)",
-        "made": "is made by a macro, or is a test's",
+        "made": "loads",
+        "never": "is in a host function or a test, or its macro is not called",
     }

@@ -170,6 +170,7 @@ MACROS: dict[str, Handler] = {
     "debug_print": _debug_print,
     "comment": lambda cx, node: UNIT,
     "seq": _seq,
+    "vec": _seq,
 }
 DIALECT = Dialect(
     "cubecl", TYPES, FUNCTIONS, CONSTANTS, MACROS, lambda: std.library("std", "cubecl"), _respell

@@ -98,6 +98,16 @@ def _bits(call: Call) -> Value:
     return number(ir.const(ir.U32, call.cx.inference.scalar(call.type).bits))
 
 
+def _format(call: Call) -> Value:
+    """Rust counts the hidden bit, and takes the significand to be below 1."""
+    if not (type := call.cx.inference.scalar(call.type)).is_float:
+        raise call.node.error(f"{type} has no constant called `{call.name}`")
+    info = ml_dtypes.finfo(type.numpy)
+    if call.name == "MANTISSA_DIGITS":
+        return number(ir.const(ir.U32, info.nmant + 1))
+    return number(ir.const(ir.I32, info.maxexp if call.name == "MAX_EXP" else info.minexp + 1))
+
+
 def _count_bits(operation: str) -> Builtin:
     def lower(call: Call) -> Value:
         def count(x: ir.Operand) -> ir.Operand:
@@ -257,6 +267,7 @@ FUNCTIONS: dict[str, Builtin] = {
     **{name: operator(symbol) for name, symbol in _OPERATORS.items()},
     **{name: limit(name) for name in (*_CONSTANTS, *_LIMITS)},
     "BITS": _bits,
+    **dict.fromkeys(("MANTISSA_DIGITS", "MAX_EXP", "MIN_EXP"), _format),
     "count_ones": _count_bits("popcount"),
     "leading_zeros": _count_bits("leading_zeros"),
     "trailing_zeros": _count_bits("trailing_zeros"),

@@ -33,6 +33,7 @@ from kaio_nb.frontends.rust.values import (
     UNIT,
     ZERO,
     Compound,
+    Enum,
     Function,
     Iterator,
     Number,
@@ -75,6 +76,24 @@ def _len(call: Call) -> Value:
 def itself(call: Call) -> Value:
     call.expect(1)
     return call.value(0)
+
+
+def _clone(call: Call) -> Value:
+    """As derived. A part may have a `clone` of its own."""
+    cx, node = call.cx, call.node
+
+    def clone(value: Value) -> Value:
+        cx.spend(node)
+        if isinstance(types.head(value.type), Item) and not isinstance(value, Ref):  # noqa: SIM102
+            if found := members(cx, value.type, "clone"):
+                return functions.inline(cx, found[0], (), [(Ref(value, False), node)], node)
+        if isinstance(value, Enum):
+            return replace(value, payloads={at: clone(p) for at, p in value.payloads.items()})
+        if isinstance(value, Compound):
+            return replace(value, parts=tuple(map(clone, value.parts)))
+        return value
+
+    return clone(itself(call))
 
 
 def _default(call: Call) -> Value:
@@ -282,7 +301,7 @@ TYPES: dict[str, ir.Scalar | tuple[str, int] | None] = {
 }
 FUNCTIONS: dict[str, Builtin] = {
     **{f"number::{name}": builtin for name, builtin in maths.FUNCTIONS.items()},
-    **{f"any::{name}": itself for name in ("clone", "to_owned")},
+    **{f"any::{name}": _clone for name in ("clone", "to_owned")},
     **{f"str::{name}": itself for name in ("as_str", "to_string", "as_ref", "from")},
     **{f"slice::{name}": _iter for name in ("iter", "iter_mut", "into_iter")},
     **{f"Iterator::{name}": _by_position for name in ("enumerate", "zip", "take", "skip")},

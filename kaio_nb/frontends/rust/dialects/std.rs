@@ -87,6 +87,18 @@ mod number_methods {
     fn overflowing_add<T>(x: T, y: T) -> (T, bool) { (x + y, x + y != x.saturating_add(y)) }
     fn overflowing_sub<T>(x: T, y: T) -> (T, bool) { (x - y, x - y != x.saturating_sub(y)) }
     fn checked_add<T>(x: T, y: T) -> Option<T> { (x + y == x.saturating_add(y)).then_some(x + y) }
+    fn checked_mul<T>(x: T, y: T) -> Option<T> {
+        let sign = if T::MIN < T::ZERO { x * y >> T::BITS - 1 } else { T::ZERO };
+        (x.mul_hi(y) == sign).then_some(x * y)
+    }
+    fn saturating_mul<T>(x: T, y: T) -> T {
+        x.checked_mul(y).unwrap_or(if (x < T::ZERO) == (y < T::ZERO) { T::MAX } else { T::MIN })
+    }
+    fn swap_bytes<T>(x: T) -> T {
+        let mut swapped = T::ZERO;
+        #[unroll] for at in 0..T::BITS / 8 { swapped = swapped << 8 | (x >> 8 * at) as u8 as T; }
+        swapped
+    }
     fn checked_sub<T>(x: T, y: T) -> Option<T> { (x - y == x.saturating_sub(y)).then_some(x - y) }
 }
 
@@ -106,6 +118,11 @@ mod slice_methods {
     fn last(x: _) -> _ { x.get(x.len() - 1) }
     fn split_at(x: _, at: _) -> _ { (&x[..at], &x[at..]) }
     fn split_at_mut(x: _, at: _) -> _ { (&mut x[..at], &mut x[at..]) }
+    fn chunks(x: _, n: usize) -> _ {
+        (0..x.len().div_ceil(n)).map(move |i| &x[i * n..x.len().min(i * n + n)])
+    }
+    fn chunks_exact(x: _, n: usize) -> _ { (0..x.len() / n).map(move |i| &x[i * n..i * n + n]) }
+    fn windows(x: _, n: usize) -> _ { (0..(x.len() + 1).saturating_sub(n)).map(move |i| &x[i..i + n]) }
     fn swap(x: _, i: _, j: _) { (x[i], x[j]) = (x[j], x[i]); }
     fn fill(x: _, value: _) { for item in x { *item = value; } }
     fn reverse(x: _) { for i in 0..x.len() / 2 { x.swap(i, x.len() - 1 - i); } }
@@ -125,6 +142,12 @@ mod iterator_methods {
     }
     fn sum<T>(items: _) -> T { items.fold(T::default(), |total, x| total + x) }
     fn product<T>(items: _) -> T { items.fold(T::ONE, |total, x| total * x) }
+    fn reduce<T>(items: _, f: _) -> Option<T> {
+        items.fold(None, |result, x| Some(match result { Some(y) => f(y, x), None => x }))
+    }
+    fn max(items: _) -> _ { items.copied().reduce(|x, y| if y < x { x } else { y }) }
+    fn min(items: _) -> _ { items.copied().reduce(|x, y| if y < x { y } else { x }) }
+    fn find(items: _, test: _) -> _ { for x in items { if test(&x) { return Some(x); } } None }
     fn count(items: _) -> usize { items.fold(0usize, |total, _| total + 1) }
     fn any(items: _, test: _) -> bool { for x in items { if test(x) { return true; } } false }
     fn all(items: _, test: _) -> bool { !items.any(|x| !test(x)) }
