@@ -81,7 +81,7 @@ def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) 
     is_single = dtype_name(x.dtype) in _SINGLE
     dtype = np.complex64 if is_single else np.complex128
     order = memory_order(x.shape, x.strides)
-    if job.target is not None or order[-1] != axis:
+    if job.target is not None or not order[-1] == axis < x.ndim - 1:
         order.sort()
     x, axis = x._transposed(order), order.index(axis)  # as in numpy, contiguous lines stay so
     result = job.output((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
@@ -244,8 +244,12 @@ def _convolution_lengths(job: Job, least: int, out: DeviceArray) -> list[int]:
 
 
 def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: float) -> None:
-    """Each step keeps the sum of squares from growing, so that only the result can overflow."""
+    """Each step keeps the sum of squares from growing, so that only the result can overflow.
+
+    Scaling by more than 1 / sqrt(n) adds nothing to that, and would cost tiny values their digits.
+    """
     n = out.shape[1]
+    early = max(scale, 1 / power_of_two(math.isqrt(n - 1) + 1))
     m = power_of_two(2 * n)
     if not (in_block := _fits_a_block(job, m, out)):
         lengths = _convolution_lengths(job, 2 * n - 1, out)
@@ -256,7 +260,7 @@ def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: flo
         for arguments in (
             (_chirp, n, sign, 1 / 4),
             (_spectrum, n, m, sign, unit),
-            (_chirp, n, sign, 4 / m / unit**3),
+            (_chirp, n, sign, 4 / m / unit**3 * scale / early),
             (_roots, 1),
         )
     )
@@ -265,11 +269,11 @@ def _bluestein(job: Job, x: DeviceArray, out: DeviceArray, sign: int, scale: flo
         job.launch(
             kernels.fft_by_chirps,
             *(cdiv(out.size // n, lines), lines * m // _HELD),
-            *(_pairs(x), _pairs(out), roots, before, spectrum, after, scale * unit, unit),
+            *(_pairs(x), _pairs(out), roots, before, spectrum, after, early * unit, unit),
             shared_bytes=lines * _team_bytes(m, out),
             T=out.dtype.type, N=m, LINES=lines, PASSES=_passes(m),
         )  # fmt: skip
         return
     product = job.empty((len(out), m, out.shape[2]), out.dtype)
-    _stockham(job, x, product, -1, scale * unit, lengths, (before, one, spectrum))
+    _stockham(job, x, product, -1, early * unit, lengths, (before, one, spectrum))
     _stockham(job, product, out, 1, unit, lengths, (one, one, after))

@@ -194,6 +194,9 @@ class _Graph(context.Interceptor):
         """Note the result, and say whether the launches can be made again."""
         if not (self._is_sound and self._steps and result._pointer.memory in self._origins):
             return False
+        used = {place[0] for step in self._steps for place in step.places if place}
+        if not used.issuperset(range(self._given)):  # the host read one, as it does `eps`
+            return False
         kept = self._origins[result._pointer.memory][0]
         self._result = kept, result._pointer.offset, result.dtype, result.shape, result.strides
         fixed = self._fixed_addresses(kept)

@@ -61,6 +61,20 @@ def test_repeated_calls_see_a_number_beside_a_device_array():
         np.testing.assert_allclose(ops.silu_gate(gate, up).numpy(), up / (1 + np.exp(-1)))
 
 
+def test_repeated_calls_see_an_option_that_is_on_the_device():
+    x = kaio_nb.to_device(np.ones((2, 4)), "cpu")
+    for eps in (0.0, 3.0, 15.0):
+        found = ops.rms_norm(x, eps=kaio_nb.to_device(np.array(eps), "cpu"))
+        np.testing.assert_allclose(found.numpy(), (1 + eps) ** -0.5)
+
+
+def test_a_transform_along_the_last_axis_is_c_contiguous():
+    x = np.arange(48.0).reshape(2, 3, 8).swapaxes(0, 1)
+    found = ops.fft(x, backend="cpu")
+    assert found.flags.c_contiguous
+    np.testing.assert_allclose(found, np.fft.fft(x), atol=1e-12)
+
+
 def test_the_range_of_a_histogram_may_be_on_the_device():
     x = kaio_nb.to_device(X, "sim")
     counts, edges = ops.histogram(x, 4, (ops.min(x), ops.max(x)))

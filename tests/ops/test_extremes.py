@@ -135,6 +135,17 @@ def test_transforms(backend, dtype, n):
     assert abs(found.astype(complex) / unit - np.fft.ifft(ramp)).max() < TOLERANCES[dtype]
 
 
+@pytest.mark.parametrize("norm", ["backward", "ortho"])
+def test_a_long_inverse_keeps_the_digits_of_tiny_values_and_the_range_of_huge_ones(norm):
+    n = 10007
+    noise = np.random.default_rng(0).normal(size=n) * 1e-34
+    chirp = np.exp(-1j * np.pi * np.arange(n) ** 2 / n) * top(F32) / 2  # the worst for Bluestein
+    x = np.array([noise, chirp], np.complex64)
+    expected = np.fft.ifft(x.astype(complex), norm=norm)
+    errors = abs(ops.ifft(x, norm=norm, backend="cpu") - expected).max(axis=1)
+    assert (errors < 2e-6 * abs(expected).max(axis=1)).all()
+
+
 @pytest.mark.parametrize("n", [2, 4, 11, 12, 64])
 @costly(lambda n: n > 4)
 def test_a_transform_passes_an_infinity_on(backend, n):
