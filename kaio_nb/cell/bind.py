@@ -159,8 +159,8 @@ class Bindings:
         value = NO_DEFAULT if whole == name else self.given.get(whole, self._variable(whole))
         for digits, word in re.findall(r"\[(\d+)\]|\.(\w+)", name):
             if word:
-                find = dict.get if isinstance(value, dict) else getattr
-                value = find(value, word, NO_DEFAULT)
+                known = value if isinstance(value, dict) else {}
+                value = known.get(word, getattr(value, word, NO_DEFAULT))
                 continue
             index = int(digits)
             items = (value.real, value.imag) if isinstance(value, _COMPLEX) else value

@@ -33,6 +33,15 @@ def test_an_array_in_a_dataclass_is_written_and_the_class_is_kept(nb):
     np.testing.assert_array_equal(nb.names["y"], 8 * X)
 
 
+def test_the_ptx_of_a_kernel_finds_a_structs_fields_by_name(nb):
+    nb.run("job = dict(items=y, by=3)")
+    nb.run("""%%kernel --block 1
+        struct Job { by: f32, items: Array<f32> }
+        #[cube(launch)] fn scale(job: &mut Job) { job.items[0] *= job.by; }""")
+    nb.run("%%kernel --block 1\n" + nb.names["scale"].emit("ptx", nb.names["job"]))
+    assert nb.names["y"][0] == 9
+
+
 def test_a_kernel_calls_one_from_an_earlier_cell(nb):
     nb.run("%%kernel --block 1\n#[cube(launch)] fn bump(y: &mut [f32]) { y[0] += 1.0; }")
     nb.run("%%kernel --block 1\n#[cube(launch)] fn twice(y: &mut [f32]) { bump(y); bump(y); }")

@@ -252,6 +252,11 @@ def mark(node: Node) -> str:
     return f"#{id(node)}"
 
 
+def keys_in(definition: Node) -> set[str]:
+    """Those of the variables that it may name."""
+    return {token.text + each for token in _tokens(_trees(definition)) for each in token.marks}
+
+
 def call_in(node: Node) -> Node | None:
     """The call of a macro, if that is all that a statement or an item is."""
     inner = node.children[0] if node.kind == "expression_statement" else node

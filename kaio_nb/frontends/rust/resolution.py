@@ -64,7 +64,7 @@ def expansion(cx: Context, call: Node) -> Node | None:
     if not isinstance(macro := find_item(cx, macros.key(call)), Item):
         return None
     block = macros.expand(macro.node, call)
-    cx.spend(call, (block.end - block.start) // 8)
+    cx.spend(call, block.end // 2)
     return block
 
 

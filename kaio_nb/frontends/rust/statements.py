@@ -55,7 +55,8 @@ def _in_scope(cx: Context, node: Node) -> Value:
             result = cx.run(_in_scope, block)
             result = UNIT if ";" in child.tokens else result
         elif child.kind == "macro_definition":
-            frame.names.update({key + macros.mark(child): v for key, v in frame.names.items()})
+            for key in macros.keys_in(child) & frame.names.keys():
+                frame.names[key + macros.mark(child)] = frame.names[key]
         elif child.kind not in _IGNORED:
             result = cx.lower(child)
         elif child.kind == "empty_statement":

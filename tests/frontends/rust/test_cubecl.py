@@ -396,6 +396,12 @@ def test_a_macro_makes_kernels_whose_errors_are_at_the_users_lines():
     assert (fault.value.line, error.value.line) == (4, 11)
 
 
+def test_many_macros_see_one_variable():
+    body = "".join(f"macro_rules! m{n} {{ () => {{ y[0] += {n} }} }} m{n}!();" for n in range(60))
+    kernel("(y: &mut [u32])", body).launch(y := np.zeros(1, "u4"), block=1, backend="sim")
+    assert y[0] == sum(range(60))
+
+
 def test_a_macro_from_an_earlier_cell_is_never_stale():
     scope, y = {}, np.zeros(1, "u4")
     run = load("#[cube(launch)] fn k(y: &mut [u32]) { y[0] = mix!(3, 4); }", scope)[1]["k"]
