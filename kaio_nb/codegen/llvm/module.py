@@ -33,7 +33,7 @@ from kaio_nb.support.errors import Dim3
 from kaio_nb.support.source import NOWHERE
 
 # The more places a worker visits before it comes back to one, the less far ahead it should look.
-_PREFETCH_BYTES = {"rows": 4096, "strips": 1024, "tiles": 192}
+_PREFETCH_BYTES = {"rows": 3072, "strips": 1024, "tiles": 192}
 
 
 @dataclass(frozen=True)
