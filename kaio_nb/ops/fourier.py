@@ -17,8 +17,10 @@ from kaio_nb.ops.kernels import fft as kernels
 from kaio_nb.ops.replay import replayed, table
 from kaio_nb.ops.sizes import cdiv, power_of_two, view
 from kaio_nb.ops.sources import shows
+from kaio_nb.ops.tiling import emulates_fma
 
-_RADICES = 13, 11, 9, 8, 7, 5, 4, 3, 2
+_CHEAP_RADICES = 8, 7, 5, 4, 3, 2
+_RADICES = 13, 11, 9, *_CHEAP_RADICES
 _SINGLE = "float16", "bfloat16", "float32", "complex64"
 _BLOCK = 128
 _HELD = 8  # about how many elements a thread holds
@@ -90,17 +92,25 @@ def _transform(job: Job, n: int | None, axis: int, norm: str | None, sign: int) 
     else:
         lines = job.reshape(x, *around(x.shape, axis))[:, :length]
         out, scale = view(result, *around(result.shape, axis)), length ** -float(powers[norm])
-        if math.prod(_radices(length)) == length:
-            _stockham(job, lines, out, sign, scale, _lengths(job, length, out))
+        is_costly = _is_costly(job, out)
+        radices = _radices(length, _CHEAP_RADICES if is_costly else _RADICES)
+        if math.prod(radices) == length:
+            lengths = radices if is_costly else _lengths(job, length, out)
+            _stockham(job, lines, out, sign, scale, lengths)
         else:
             _bluestein(job, lines, out, sign, scale)
     return job.result(result._transposed([order.index(one) for one in range(x.ndim)]))
 
 
-def _radices(n: int) -> list[int]:
+def _is_costly(job: Job, out: DeviceArray) -> bool:
+    """Whether a kernel with a large radix, or several passes, would take minutes to compile."""
+    return out.dtype == np.complex128 and emulates_fma(job.backend)
+
+
+def _radices(n: int, allowed: tuple[int, ...] = _RADICES) -> list[int]:
     """Those of the passes. They leave out any prime factor that is too large."""
     radices = []
-    for radix in _RADICES:
+    for radix in allowed:
         while n % radix == 0:
             radices.append(radix)
             n //= radix
@@ -132,7 +142,7 @@ def _fits_a_block(job: Job, n: int, out: DeviceArray) -> bool:
     """Only a GPU gains enough to make up for compiling a kernel for each length."""
     is_along = out.shape[2] == 1 or out.size <= _BRIEF_SIZE
     wanted = 1 if is_along else _SECTOR // out.itemsize
-    return job.backend.is_gpu and _most_lines(job, n, out) >= wanted
+    return job.backend.is_gpu and _most_lines(job, n, out) >= wanted and not _is_costly(job, out)
 
 
 def _lengths(job: Job, n: int, out: DeviceArray) -> list[int]:
@@ -237,6 +247,8 @@ def _convolution_lengths(job: Job, least: int, out: DeviceArray) -> list[int]:
         """The least power of two from `n` up, or five, six or seven eighths of it."""
         return min(m for k in range(5, 9) if (m := power_of_two(n) * k // 8) >= n)
 
+    if _is_costly(job, out):
+        return _radices(power_of_two(least))
     lengths = _lengths(job, easy(least), out)
     if len(lengths) == 2 and job.backend.is_gpu:
         return [easy(math.isqrt(least - 1) + 1)] * 2

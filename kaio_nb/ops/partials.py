@@ -158,5 +158,8 @@ def _by_strips(
     across = _narrowest(x, length) if _is_brief(job, x) else across
     if not job.on_cpu:  # a thread takes at least about eight rows
         across = max(across, _BLOCK // power_of_two(cdiv(chunk, 8)))
+    if job.on_cpu and kernel is kernels.reduce_columns and width > across:
+        # Vector lanes are quicker where they all walk the same rows.
+        constants["STRIP"], width = across, cdiv(width, across) * across
     grid = cdiv(layers * cdiv(n, chunk) * width, across * length)
     job.launch(kernel, grid, _BLOCK, *args, ACROSS=across, DOWN=_BLOCK // across, **constants)

@@ -105,6 +105,12 @@ def has_fast_doubles(backend: Backend) -> bool:
     return generation(backend) in (80, 90)
 
 
+def emulates_fma(backend: Backend) -> bool:
+    """A kernel with many of them in float64, as for a tile, then takes minutes to compile."""
+    adapter = getattr(backend, "adapter", None)  # only WebGPU has one
+    return adapter is not None and not adapter.fuses
+
+
 def flips(plan: Plan, a: Factor, b: Factor) -> tuple[bool, bool]:
     """Which factors go to the kernel as transposes. Tensor cores load bytes only along K."""
     if plan.way == "warps" and a.itemsize == 1:
@@ -124,9 +130,7 @@ def choose(backend: Backend, a: Factor, b: Factor) -> Plan:
 
 
 def plans(backend: Backend, a: Factor, b: Factor) -> Iterator[Plan]:
-    adapter = getattr(backend, "adapter", None)  # only WebGPU has one
-    if adapter and not adapter.fuses and a.dtype == "float64":
-        # Each fma is emulated, and a tile's worth of them takes minutes to compile.
+    if a.dtype == "float64" and emulates_fma(backend):
         yield Plan("teams", (1, _TEAMS_BLOCK, 1, 0))
         return
     count, m, k, n = _sizes(a, b)

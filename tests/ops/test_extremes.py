@@ -135,6 +135,13 @@ def test_transforms(backend, dtype, n):
     assert abs(found.astype(complex) / unit - np.fft.ifft(ramp)).max() < TOLERANCES[dtype]
 
 
+def test_long_ragged_columns_each_keep_their_own_overflow():
+    x = np.zeros((2, 600, 37), F32)
+    x[:, :2] = top(F32)
+    x[:, -2:] = -top(F32) * np.linspace(0.6, 0.9, 74).reshape(2, 1, 37)
+    assert_close(ops.sum(x, axis=1, backend="cpu"), x.sum(axis=1, dtype=F64), F32)
+
+
 @pytest.mark.parametrize("norm", ["backward", "ortho"])
 def test_a_long_inverse_keeps_the_digits_of_tiny_values_and_the_range_of_huge_ones(norm):
     n = 10007

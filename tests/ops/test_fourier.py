@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kaio_nb import ops
+from kaio_nb.ops import fourier
 from tests.ops.test_agreement import assert_agrees, waves
 
 pytestmark = pytest.mark.usefixtures("as_hopper")
@@ -24,6 +25,22 @@ def test_they_agree_with_numpy_and_do_not_race(name, shape, axis):
     x = waves(shape)
     expected = getattr(np.fft, name)(x.astype(complex), axis=axis).astype(x.dtype)
     assert_agrees(getattr(ops, name)(x, axis=axis), expected)
+
+
+@pytest.mark.parametrize("n", [9, 13])
+def test_an_emulated_fma_gets_only_kernels_that_compile_quickly(n, monkeypatch):
+    launched, launch = [], fourier.Job.launch
+
+    def watched(*args, **constants):
+        launched.append(constants["PASSES"])
+        launch(*args, **constants)
+
+    monkeypatch.setattr(fourier, "emulates_fma", lambda _: True)
+    monkeypatch.setattr(fourier.Job, "launch", watched)
+    x = waves((2, n)).astype(complex)
+    assert_agrees(ops.fft(x), np.fft.fft(x))
+    assert {len(passes) for passes in launched} == {1}
+    assert max(passes[0][0] for passes in launched) <= 8
 
 
 @pytest.mark.parametrize(("norm", "size"), [("forward", 2e38), ("ortho", 1e37)])

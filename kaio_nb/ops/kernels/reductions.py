@@ -64,9 +64,14 @@ def reduce_rows(
             out[row, part] = reduce_again(line, spilled, at, 1, spills, team, count, START == 1, T)
 
 
-def place_of(number, out):
-    """The layer, part and column of an element of `out`."""
-    rest, column = divmod(number, out.shape[2])
+def place_of(number, out, STRIP=0):
+    """The layer, part and column of an element of `out`. With a STRIP, a block keeps to that many
+    columns of one row, so the last in each row has some past its end."""
+    if STRIP:
+        rest, strip = divmod(block_idx.x, (out.shape[2] + STRIP - 1) // STRIP)
+        column = strip * STRIP + (number - block_idx.x * STRIP)
+    else:
+        rest, column = divmod(number, out.shape[2])
     layer, part = divmod(rest, out.shape[1])
     return layer, part, column
 
@@ -74,17 +79,17 @@ def place_of(number, out):
 def reduce_columns(
     x, out, spilled, spills, chunk, count,
     combine: const, START: const, T: const, ACROSS: const, DOWN: const, V: const,
-    RESCUE: const = False, BOOLS: const = False,
+    RESCUE: const = False, BOOLS: const = False, STRIP: const = 0,
 ):  # fmt: skip
     """Reduces `x[layer, :, column]`. Neighbouring threads take neighbouring columns, which keeps
     the loads together, and the DOWN rows of threads in a block take turns at the rows of `x`."""
     _, n, width = x.shape
     down, across = divmod(thread_idx.x, ACROSS)
-    layer, part, column = place_of((block_idx.x * ACROSS + across) * V, out)
+    layer, part, column = place_of((block_idx.x * ACROSS + across) * V, out, STRIP)
 
     totals = local(V, T)
     totals[:] = T(START)
-    if layer < len(x):
+    if column < width if STRIP else layer < len(x):
         for row in range(part * chunk + down, min((part + 1) * chunk, n), DOWN):
             for k, value in enumerate(load_vector(x, (layer, row, column), V)):
                 totals[k] = combine(totals[k], number(value, T, BOOLS))
@@ -95,8 +100,8 @@ def reduce_columns(
     sync_threads()
     for place in range(thread_idx.x, ACROSS * V, ACROSS * DOWN):
         to = block_idx.x * ACROSS * V + place
-        layer, part, column = place_of(to, out)
-        if layer < len(x):
+        layer, part, column = place_of(to, out, STRIP)
+        if column < width if STRIP else layer < len(x):
             total = partials[0, place]
             for other in range(1, DOWN):
                 total = combine(total, partials[other, place])
@@ -104,6 +109,7 @@ def reduce_columns(
             if RESCUE and is_out_of_range(total, START == 1):
                 line = x[layer, part * chunk : min((part + 1) * chunk, n), column]
                 at = (layer * n + part * chunk) * width + column
+                to = (layer * out.shape[1] + part) * width + column if STRIP else to
                 result = reduce_again(line, spilled, at, width, spills, to, count, START == 1, T)
             out[layer, part, column] = result
 
