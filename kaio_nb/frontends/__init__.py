@@ -30,8 +30,7 @@ _MARKS = (
     ("cuda", _LINE + r"\#" + _DIRECTIVE),
     (
         "rust",
-        _LINE
-        + r"(\#!?\[|macro_rules!|(pub(\(\w+\))?\s+)?(use\s+\w+::"
+        _LINE + r"(\#!?\[|macro_rules!|(pub(\(\w+\))?\s+)?(use\s+\w+::"
         r"|((const|unsafe)\s+)*fn\s+\w+\s*[(<]"
         r"|(const|static)\s+\w+\s*:(?!:)|impl(\s+\w|\s*<)|trait\s+\w+\s*[{:<]"
         r"|struct\s+\w+\s*\{\s*(pub\s+)?(?!public|private|protected)\w+\s*:(?!:)))",
