@@ -225,3 +225,27 @@ def test_a_product_with_a_special_constant_is_not_folded(backend, constant):
     kaio_nb.compile(source).launch(x, o := x.copy(), grid=1, block=5, backend=backend)
     with np.errstate(invalid="ignore"):
         assert str(o) == str(np.float32(constant.removeprefix("math.")) * x)
+
+
+@pytest.mark.parametrize(
+    ("expression", "m"),
+    [
+        ("min(i64(m) << 31, 36)", 2**31 - 1),
+        ("min(i64(m) * 2**31, 36)", 2**31 - 1),
+        ("i64(t) >= i64(m) + i64(m)", -(2**31)),
+        ("i64(t) >= i64(m) << 1", -(2**31)),
+        ("-(f32(t) * f32(-3.5)) - f32(t)", 0),
+    ],
+)
+def test_what_a_driver_would_rewrite_wrongly(backend, expression, m):
+    source = f"def k(o, m: i32):\n    t = thread_idx.x\n    o[t] = {expression}"
+    kaio_nb.compile(source).launch(o := np.ones(2), m, grid=1, block=2, backend=backend)
+    names = {"i64": np.int64, "f32": np.float32, "m": m}
+    assert str(o) == str(np.float64([eval(expression, {**names, "t": t}) for t in range(2)]))
+
+
+def test_a_product_of_constants_is_fused_with_its_sum(backend):
+    x = np.float32([-3e30])
+    kernel = kaio_nb.compile("def k(x):\n    x[0] = fma(f32(3), f32(1e30), x[0])")
+    kernel.launch(x, grid=1, block=1, backend=backend)
+    assert x[0] == 3 * float(np.float32(1e30)) + float(np.float32(-3e30)) != 0

@@ -28,6 +28,16 @@ def _fragment(name: str, types: tuple[ir.Scalar, ...]) -> ir.Fragment:
     return fragment(getattr(emulation, name), types)
 
 
+def _is_short_shift(name: str, args: list[ir.Operand]) -> bool:
+    """Whether an integer operation is, or comes to, a left shift by a constant under 32."""
+    constants = [abs(int(arg.value)) for arg in args if isinstance(arg, ir.Const)]
+    if name == "mul":
+        return any(n.bit_count() == 1 and n < 2**32 for n in constants)
+    if name == "shl":
+        return isinstance(args[1], ir.Const) and args[1].value < 32
+    return name == "add" and args[0] is args[1]
+
+
 class Numbers:
     """Operands here are as held. `rewrite` lowers more statements, and gives a temp's value."""
 
@@ -36,6 +46,7 @@ class Numbers:
     ) -> None:
         self.b, self.adapter, self.rewrite = b, adapter, rewrite
         self._emulating: list[str] = []
+        self._negated: dict[ir.Operand, ir.Operand] = {}
 
     def opaque(self, value: ir.Operand) -> ir.Operand:
         """Drivers reorder and fuse float arithmetic, and fold `x * 0`, where they can see it."""
@@ -71,6 +82,11 @@ class Numbers:
             return self._select(*args)
         if source.is_float:
             return self._float(name, args)
+        if source.size == 8 and _is_short_shift(name, args):
+            # NVIDIA's driver gets some of these wrong, if it sees what feeds or follows them.
+            at = int(isinstance(args[0], ir.Const))
+            args = [self.opaque(arg) if n == at else arg for n, arg in enumerate(args)]
+            return self.opaque(self._shift(name, *args) if name == "shl" else b.op(name, *args))
         if name in ("shl", "shr"):
             return self._shift(name, *args)
         if name in ("popcount", "leading_zeros") and source.size == 8:
@@ -92,8 +108,9 @@ class Numbers:
 
     def _select(self, condition: ir.Operand, *arms: ir.Operand) -> ir.Operand:
         """NVIDIA's driver turns some into a float min or max that drops a NaN, and others into a
-        saturating u64 sum that is wrong."""
-        if arms[0].type in (ir.F32, ir.F64, ir.U64):
+        saturating u64 sum that is wrong. Those that refine a quotient or a root are neither."""
+        is_refining = any(name.startswith("refined") for name in self._emulating)
+        if arms[0].type in (ir.F32, ir.F64, ir.U64) and not is_refining:
             arms = tuple(self.opaque(arm) if isinstance(arm, ir.Temp) else arm for arm in arms)
         return self.b.op("select", condition, *arms)
 
@@ -177,6 +194,14 @@ class Numbers:
         refines = type is ir.F32 and self.adapter.fuses and not self._emulating
         if name in ("div", "sqrt") and refines:
             return self._emulate(f"refined_{name}", *args)
+        if name == "neg":  # or else -x - y may become -(x + y), whose zero has the other sign
+            hidden = self.opaque(plain := b.op(name, *args))
+            self._negated[hidden] = plain
+            return hidden
+        if name == "fma" and sum(arg in self._negated for arg in args) == 1:
+            args = [self._negated.get(arg, arg) for arg in args]
+        if name == "fma" and all(isinstance(arg, ir.Const) for arg in args[:2]):
+            args = [self.opaque(args[0]), *args[1:]]  # or else their product is rounded
         if name in ("add", "sub", "mul", "div", "fma"):
             args = [
                 self.opaque(a) if isinstance(a, ir.Const) and (name == "div" or not a.value) else a
