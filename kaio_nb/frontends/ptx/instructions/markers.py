@@ -47,8 +47,9 @@ def assigned(m: Machine, i: Instruction) -> None:
 @row("pmevent", operands=1)
 def breakpoint(m: Machine, i: Instruction) -> None:
     """With no debugger a GPU stops at `brkpt`, so CUDA C's `breakpoint()` is a harmless event."""
-    if i.operands in ((), (Immediate(_BREAKPOINT_EVENT),)):
-        m.emit(ir.Check("assertion", ir.TRUE, ir.BREAKPOINT, m.span))
+    if i.operands not in ((), (Immediate(_BREAKPOINT_EVENT),)):
+        raise m.unreadable(f"the instruction `{i.name}`")
+    m.emit(ir.Check("assertion", ir.TRUE, ir.BREAKPOINT, m.span))
 
 
 @row("kaio_subscript", operands=4)

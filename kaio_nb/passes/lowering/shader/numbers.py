@@ -87,6 +87,8 @@ class Numbers:
             at = int(isinstance(args[0], ir.Const))
             args = [self.opaque(arg) if n == at else arg for n, arg in enumerate(args)]
             return self.opaque(self._shift(name, *args) if name == "shl" else b.op(name, *args))
+        if source is ir.I64 and name in ("lt", "le", "gt", "ge"):  # and it narrows some of these
+            return b.op(name, *map(self.opaque, args))
         if name in ("shl", "shr"):
             return self._shift(name, *args)
         if name in ("popcount", "leading_zeros") and source.size == 8:
