@@ -95,7 +95,7 @@ def surely_covers(function: ir.Function, threads: int, limit: int) -> bool:
             steps += _ACCESS_STEPS[type(s)]
         elif isinstance(s, (Site, ir.Loop, ir.For, ir.Barrier)):
             return False
-    return _AMPLE * steps * threads <= limit
+    return _AMPLE * steps * threads <= min(limit, _MAX_LOGGED)
 
 
 def _weight(body: ir.Body) -> int:
