@@ -78,8 +78,8 @@ def test_a_panel_stops_fits_a_phone_survives_a_restart_and_exports(lab, page):
     controls = page.locator(".kn-controls").nth(1)
     controls.get_by_label("go", exact=True).fill("0")
     page.keyboard.press("Enter")
-    expect(controls).to_contain_text("Running…")
-    if controls.get_by_text("Interrupt the kernel").count():  # an ipykernel with no subshells
+    expect(controls.locator(".kn-page", has_text="Running…")).to_be_visible()
+    if controls.get_by_text("Interrupt the kernel").count():  # callbacks run on the main thread
         lab.command(page, "notebook:interrupt-kernel")
     else:
         controls.get_by_role("button", name="Stop").click()
