@@ -51,6 +51,7 @@ from kaio_nb.ir.traverse import (
     defined,
     fields,
     index_operands,
+    is_breakpoint,
     map_bodies,
     map_operands,
     operands,

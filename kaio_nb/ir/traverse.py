@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from kaio_nb.ir.nodes import (
+    BREAKPOINT,
     Atomic,
     Barrier,
     Block,
@@ -150,6 +151,10 @@ def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statemen
 
 def accesses(body: Body) -> Iterator[Load | Store | Atomic]:
     return (s for s in walk(body) if isinstance(s, (Load, Store, Atomic)))
+
+
+def is_breakpoint(s: Statement) -> bool:
+    return isinstance(s, Check) and s.text == BREAKPOINT
 
 
 def buffers(body: Body) -> list[Buffer]:

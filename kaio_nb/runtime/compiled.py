@@ -130,8 +130,7 @@ class Compiled:
 
     @cached_property
     def has_breakpoint(self) -> bool:
-        checks = (s for s in ir.walk(self.function.body) if isinstance(s, ir.Check))
-        return any(check.text == ir.BREAKPOINT for check in checks)
+        return any(map(ir.is_breakpoint, ir.walk(self.function.body)))
 
     @cached_property
     def alignments(self) -> dict[str, int]:

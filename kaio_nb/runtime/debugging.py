@@ -63,8 +63,9 @@ def finding_of(fault: KernelFault, call: Call) -> Finding:
 
 def first_breakpoint(call: Call) -> Finding | None:
     def failing(s: ir.Statement) -> ir.Body | None:
-        is_stop = isinstance(s, ir.Check) and s.text == ir.BREAKPOINT
-        return (ir.Check("assertion", ir.FALSE, ir.BREAKPOINT, s.span),) if is_stop else None
+        if not ir.is_breakpoint(s):
+            return None
+        return (ir.Check("assertion", ir.FALSE, ir.BREAKPOINT, s.span),)
 
     def change(function: ir.Function) -> ir.Function:
         return with_fuel(replace(function, body=rewritten(function.body, failing)), _ENDLESS_LOOPS)

@@ -96,8 +96,7 @@ class DebuggerPage(Parts):
             "End": ("Run to the end of the block", partial(self._go, lambda step: False)),
             "Next barrier": ("Run until this warp reaches a barrier", self._to_barrier),
         }
-        checks = (s for s in ir.walk(self._debugger.function.body) if isinstance(s, ir.Check))
-        if any(check.text == ir.BREAKPOINT for check in checks):
+        if any(map(ir.is_breakpoint, ir.walk(self._debugger.function.body))):
             test = partial(self._go, lambda step: step.is_breakpoint, any_warp=True)
             moves["Next breakpoint"] = "Run until a thread calls breakpoint()", test
         return [self._button(label, tip, self._on(move)) for label, (tip, move) in moves.items()]
